@@ -1,0 +1,27 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.installed
+	$(BIN)/analog-depth demo --out demo --overwrite
+
+test: .venv/.test-installed
+	ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST $(BIN)/python -m pytest
+
+lint: .venv/.test-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.installed: setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[export,eval]"
+	touch $@ .venv/COLCON_IGNORE
+
+.venv/.test-installed: .venv/.installed requirements-test.txt
+	$(BIN)/pip install --quiet --requirement requirements-test.txt
+	$(BIN)/pip install --quiet --no-deps depth-anything-3==0.1.1
+	touch $@

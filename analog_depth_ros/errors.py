@@ -1,0 +1,19 @@
+"""The one error that users are meant to read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """Says what is wrong, where, and what to do. It is shown without a traceback."""
+
+
+@contextmanager
+def explained(problem: str, *kinds: type[Exception], cure: str = "") -> Iterator[None]:
+    """Turn a library's errors of the given kinds into a one-line `UserError`."""
+    try:
+        yield
+    except kinds as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        cause = " ".join(cause.split())[:300].rstrip(".") or type(error).__name__
+        raise UserError(f"{problem}: {cause}. {cure}".strip()) from error

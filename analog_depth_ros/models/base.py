@@ -1,0 +1,74 @@
+"""What every depth network offers, and the stages that an engine runs."""
+
+import inspect
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from analog_depth_ros.arrays import Size
+
+
+class Output(NamedTuple):
+    """One joint pass over (B, V) views."""
+
+    depth: Tensor  # (B, V, H, W); inverse depth if the model's `inverse` is set
+    confidence: Tensor  # (B, V, H, W), from 1 up; all ones if the model has none
+    camera_from_world: Tensor | None = None  # (B, V, 3, 4)
+    intrinsics: Tensor | None = None  # (B, V, 3, 3)
+
+
+class Stage(nn.Module):
+    """A graph of fixed shapes that reads and writes an engine's named buffers.
+
+    The parameter names of `forward` are the buffers that it reads.
+    """
+
+    outputs: tuple[str, ...]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(inspect.signature(self.forward).parameters)
+
+
+class Program(NamedTuple):
+    """Stages in an order in which they can first run, and the buffers that must exist by then."""
+
+    stages: dict[str, Stage]
+    buffers: dict[str, Tensor]
+
+
+class DepthModel(nn.Module):
+    """`forward` takes RGB in [0, 1] as (B, V, 3, H, W). View 0 is the reference."""
+
+    inverse = False  # gives inverse depth, up to a scale and a shift
+    multi_view = False
+    metric_focal_px = 0.0  # if set, metres = depth * focal length / this
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
+    def program(self, size: Size, views: int, mode: str) -> Program:
+        return Program({"decode": SingleView(self)}, {"image": blank_image(size)})
+
+
+class SingleView(Stage):
+    outputs = ("depth", "confidence")
+
+    def __init__(self, model: DepthModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.model(as_views(image))
+        return output.depth[0, 0], output.confidence[0, 0]
+
+
+def blank_image(size: Size) -> Tensor:
+    return torch.zeros(size.height, size.width, 3, dtype=torch.uint8)
+
+
+def as_views(images: Tensor) -> Tensor:
+    """uint8 ([V,] H, W, 3) -> float (1, V, 3, H, W). TensorRT can only cast uint8, so cast first."""
+    return (images.float() / 255).reshape(1, -1, *images.shape[-3:]).permute(0, 1, 4, 2, 3)

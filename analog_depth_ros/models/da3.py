@@ -1,0 +1,160 @@
+"""Depth Anything 3: one joint pass over some views, and the same pass as a stream."""
+
+import torch
+from torch import Tensor, nn
+
+from analog_depth_ros.arrays import Size
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.models.backbone import PATCH, Backbone, BackboneConfig, Positions
+from analog_depth_ros.models.base import DepthModel, Output, Program, Stage, as_views, blank_image
+from analog_depth_ros.models.cameras import CameraDecoder, CameraEncoder
+from analog_depth_ros.models.head import Head, HeadConfig
+
+HEAD_BATCH = 4  # the head's full-size maps would otherwise fill the memory on long passes
+
+
+class DA3(DepthModel):
+    def __init__(self, backbone: BackboneConfig, head: HeadConfig, metric_focal_px: float) -> None:
+        super().__init__()
+        self.multi_view = head.multi_view
+        self.metric_focal_px = metric_focal_px
+        self.backbone = Backbone(backbone)
+        self.head = Head(head)
+        if self.multi_view:
+            self.cam_enc = CameraEncoder(backbone.width)
+            self.cam_dec = CameraDecoder(2 * backbone.width)
+
+    def forward(
+        self,
+        images: Tensor,
+        camera_from_world: Tensor | None = None,
+        intrinsics: Tensor | None = None,
+    ) -> Output:
+        shape = images.shape[-2:]
+        net = SizedDA3(self, Size(shape[1], shape[0]))
+        stem, features = net.stem(images)
+        if not self.multi_view:
+            return Output(*net.dense(features))
+        if camera_from_world is None:
+            roles = [0] + [1] * (images.shape[1] - 1)
+            camera = self.backbone.camera_token[:, roles].expand(len(images), -1, -1)
+        else:
+            camera = self.cam_enc(camera_from_world, intrinsics, shape)
+        entered = self.backbone.enter(stem, camera, net.positions)
+        features, camera, _ = self.backbone.mix(entered, net.positions)
+        return Output(*net.dense(features), *self.cam_dec(camera, shape))
+
+    def program(self, size: Size, views: int, mode: str) -> Program:
+        net = SizedDA3(self, size)
+        buffers = {"image": blank_image(size)}
+        if views == 1:
+            return Program({"decode": DecodeAlone(net)}, buffers)
+        buffers["window"] = torch.zeros(
+            views, 4, *net.positions.learned.shape[1:], dtype=self.dtype
+        )
+        stages: dict[str, Stage] = {"encode": Encode(net), "keep": Keep(net)}
+        if mode == "cached":
+            return Program(stages | {"refresh": Refresh(net), "decode": DecodeCached(net)}, buffers)
+        return Program(stages | {"decode": DecodeExact(net)}, buffers)
+
+
+class SizedDA3(nn.Module):
+    """The network with the constants of one picture size."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, model: DA3, size: Size) -> None:
+        super().__init__()
+        if size.width % PATCH or size.height % PATCH:
+            near = Size(*(max(1, round(side / PATCH)) * PATCH for side in size))
+            raise UserError(
+                f"DA3 needs sides that are multiples of {PATCH}, not {size}. Try {near}."
+            )
+        self.backbone, self.head = model.backbone, model.head
+        self.rows, self.columns = size.height // PATCH, size.width // PATCH
+        weights = self.backbone.pos_embed
+        self.positions = Positions(weights, self.rows, self.columns)
+        self.waves = self.head.waves(self.rows, self.columns).to(weights)
+        for name, rgb in ("mean", (0.485, 0.456, 0.406)), ("deviation", (0.229, 0.224, 0.225)):
+            self.register_buffer(name, torch.tensor(rgb, device=weights.device).reshape(3, 1, 1))
+
+    def stem(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        normal = ((images - self.mean) / self.deviation).to(self.backbone.pos_embed.dtype)
+        return self.backbone.stem(normal, self.positions)
+
+    def enter(self, stem: Tensor, reference: bool) -> Tensor:
+        """One view's (1, 1, N, C) -> (1, 4, N, C)."""
+        camera = self.backbone.camera_token.chunk(2, 1)[0 if reference else 1]
+        return self.backbone.enter(stem, camera, self.positions)[0]
+
+    def dense(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Four (B, V, N, C) -> depth and confidence, (B, V, H, W)."""
+        batches = zip(*(level.flatten(0, 1).split(HEAD_BATCH) for level in features), strict=True)
+        maps = [self.head(list(batch), self.rows, self.columns, self.waves) for batch in batches]
+        depth, confidence = (torch.cat(parts) for parts in zip(*maps, strict=True))
+        shape = (*features[0].shape[:2], *depth.shape[1:])
+        return depth.reshape(shape), confidence.reshape(shape)
+
+    def live(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        depth, confidence = self.dense(features)
+        return depth[0, 0], confidence[0, 0]
+
+
+# The buffer `window` is (views, 4, N, C), as `Backbone.enter` gives it. Row 1 is the newest
+# keyframe as the reference, and older keyframes follow. Row 0 is that newest keyframe as an
+# ordinary view, which is how it ran while live and how it will run once a newer one arrives.
+
+
+class WindowStage(Stage):
+    outputs: tuple[str, ...] = ("depth", "confidence")
+
+    def __init__(self, net: SizedDA3) -> None:
+        super().__init__()
+        self.net = net
+
+
+class Encode(WindowStage):
+    outputs = ("stem", "live")
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        stem, _ = self.net.stem(as_views(image))
+        return stem, self.net.enter(stem, reference=False)
+
+
+class Keep(WindowStage):
+    outputs = ("next_window",)
+
+    def forward(self, stem: Tensor, live: Tensor, window: Tensor) -> tuple[Tensor]:
+        rows = [live, self.net.enter(stem, reference=True), window[:1], window[2:]]
+        return (torch.cat([row for row in rows if len(row)])[: len(window)],)
+
+
+class DecodeExact(WindowStage):
+    def forward(self, live: Tensor, window: Tensor) -> tuple[Tensor, Tensor]:
+        views = torch.cat([window[1:], live])[None]
+        features, _, _ = self.net.backbone.mix(views, self.net.positions, first=len(window) - 1)
+        return self.net.live(features)
+
+
+class Refresh(WindowStage):
+    outputs = ("memory",)
+
+    def forward(self, window: Tensor) -> tuple[Tensor]:
+        _, _, own = self.net.backbone.mix(window[None, 1:], self.net.positions, len(window) - 1)
+        return (torch.stack(own),)
+
+
+class DecodeCached(WindowStage):
+    def forward(self, live: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        features, _, _ = self.net.backbone.mix(live[None], self.net.positions, memory=memory)
+        return self.net.live(features)
+
+
+class DecodeAlone(WindowStage):
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        stem, features = self.net.stem(as_views(image))
+        if not features:
+            entered = self.net.enter(stem, reference=True)[None]
+            features, _, _ = self.net.backbone.mix(entered, self.net.positions)
+        return self.net.live(features)

@@ -1,0 +1,44 @@
+"""DPT (large and hybrid) from transformers, behind the same interface as DA3."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import DPTForDepthEstimation
+from transformers.utils import logging
+
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.models.base import DepthModel, Output
+from analog_depth_ros.models.layers import Linear
+
+# Intel/dpt-large lacks this unit, which the network builds but never runs.
+UNUSED = "neck.fusion_stage.layers.0.residual_layer1."
+
+
+class DPT(DepthModel):
+    inverse = True
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        self.net, report = DPTForDepthEstimation.from_pretrained(
+            folder, output_loading_info=True, dtype=torch.float32
+        )
+        if missing := sorted(name for name in report["missing_keys"] if UNUSED not in name):
+            raise UserError(f"{folder} is no whole DPT depth model: it lacks {missing[0]}.")
+        if self.net.config.backbone_config is not None and not self.net.config.is_hybrid:
+            raise UserError(f"{folder} is a DPT on another backbone. Use DPT-Large or DPT-Hybrid.")
+        for module in self.net.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = Linear  # the same weights and result, faster on a CPU
+        self.side = self.net.config.image_size
+
+    def forward(self, images: Tensor) -> Output:
+        # transformers' DPT takes only a square, and the hybrid only its own.
+        square = F.interpolate(images.flatten(0, 1), (self.side, self.side), mode="bilinear")
+        inverse = self.net((2 * square - 1).to(self.dtype)).predicted_depth.float()
+        inverse = F.interpolate(inverse[:, None], images.shape[-2:], mode="bilinear")
+        inverse = inverse.reshape(*images.shape[:2], *images.shape[-2:])
+        return Output(inverse, torch.ones_like(inverse))

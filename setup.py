@@ -1,0 +1,57 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+PACKAGE = "analog_depth_ros"
+# JetPack brings its own builds, with CUDA and GStreamer, which pip must leave alone.
+ON_JETSON = "'tegra' in platform_release"
+NOT_ON_JETSON = "'tegra' not in platform_release"
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    description="Depth and point clouds from a drone's FPV camera, even over a noisy analog link.",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[f"{PACKAGE}*", "offline*"]),
+    package_data={PACKAGE: ["py.typed", "ros/*.xml", "evaluate/*.html"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
+        (f"share/{PACKAGE}", ["package.xml"]),
+        (f"share/{PACKAGE}/launch", glob("launch/*.py")),
+        (f"share/{PACKAGE}/config", glob("config/*")),
+    ],
+    install_requires=[
+        "av>=14.2",
+        "click>=8.1",
+        "huggingface_hub>=0.30",
+        "mcap>=1.2",
+        "numpy>=1.21",
+        f"numpy<2; {ON_JETSON}",
+        "onnx>=1.17",
+        "onnxruntime>=1.20",
+        f"opencv-python>=4.8; {NOT_ON_JETSON}",
+        "pillow",
+        "rosbags>=0.11",
+        "ruamel.yaml>=0.18",
+        "safetensors",
+        "scipy>=1.8",
+        "tqdm",
+        "transformers>=4.56",
+    ],
+    extras_require={
+        "torch": [f"torch>=2.8; {NOT_ON_JETSON}"],
+        "export": ["onnxscript>=0.5"],
+        "tensorrt": ["cuda-python>=12.6", f"tensorrt>=10.3; {NOT_ON_JETSON}"],
+        "eval": ["jinja2", "matplotlib>=3.6", "plyfile"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"analog-depth = {PACKAGE}.cli.main:main",
+            *(
+                f"{node}_node = {PACKAGE}.ros.{node}_node:main"
+                for node in ("camera", "depth", "scan")
+            ),
+        ]
+    },
+)

@@ -1,0 +1,150 @@
+"""Small real parts for the tests to build on."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+
+from analog_depth_ros.arrays import Size
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines.engine import Engine, Prediction, Spec
+from analog_depth_ros.frames import SECOND, Frame
+from analog_depth_ros.geometry.poses import Pose
+from analog_depth_ros.pipeline import Pipeline
+from analog_depth_ros.sim.flight import Flight, weave
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+SMALL = Size(112, 84)
+VIEW = Size(252, 189)
+START_NS = 100 * SECOND
+
+
+def command(*words, main=None):
+    """Runs the command line in this process. An exception that it lets out fails the test."""
+    from analog_depth_ros.cli.main import main as analog_depth
+
+    return CliRunner().invoke(main or analog_depth, list(map(str, words)), catch_exceptions=False)
+
+
+def succeed(*words, main=None):
+    result = command(*words, main=main)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def refuse(*words, main=None):
+    """The one line that the command ends with."""
+    result = command(*words, main=main)
+    assert result.exit_code == 1, result.output
+    assert result.output.splitlines()[-1].startswith("Error: ")
+    return result.output.splitlines()[-1]
+
+
+@cache
+def picture(size=VIEW, time_s=0.0):
+    return Flight(size).render(time_s).image
+
+
+def write_tiny_dpt(folder, hybrid=False):
+    import torch
+    from transformers import DPTConfig, DPTForDepthEstimation
+
+    options = {"neck_hidden_sizes": [8, 16, 32, 32]}
+    if hybrid:
+        options = {
+            "is_hybrid": True,
+            "neck_hidden_sizes": [32, 64, 32, 32],
+            "backbone_featmap_shape": [1, 128, 4, 4],
+            "backbone_config": {
+                "model_type": "bit",
+                "global_padding": "same",
+                "layer_type": "bottleneck",
+                "depths": [1, 1, 1],
+                "hidden_sizes": [32, 64, 128],
+                "embedding_size": 8,
+                "num_groups": 2,
+                "out_features": ["stage1", "stage2", "stage3"],
+                "embedding_dynamic_padding": True,
+            },
+        }
+    torch.manual_seed(0)
+    config = DPTConfig(
+        hidden_size=32,
+        num_hidden_layers=4,
+        num_attention_heads=2,
+        intermediate_size=64,
+        image_size=64,
+        backbone_out_indices=[0, 1, 2, 3],
+        fusion_hidden_size=16,
+        initializer_range=0.08,
+        **options,
+    )
+    net = DPTForDepthEstimation(config)
+    net.head.head[4].weight.data.abs_()  # or the last ReLU could make everything zero
+    net.head.head[4].bias.data += 0.1
+    net.save_pretrained(folder)
+    return folder
+
+
+class Oracle:
+    """A runtime that knows the true depth, and gives it in a new unit each time, as networks do."""
+
+    name = "oracle"
+
+    def __init__(self, inverse=False, wander=True):
+        self.inverse, self.wander = inverse, wander
+        self.random = np.random.default_rng(0)
+        self.depth_m, self.confidence, self.stages = None, None, []
+
+    def upload(self, image):
+        self.image = image
+
+    def run(self, stage):
+        self.stages.append(stage)
+
+    def advance(self):
+        pass
+
+    def download(self):
+        gain = self.random.uniform(0.5, 2) if self.wander else 1
+        values = 1 / self.depth_m - self.random.uniform(0, 0.04) if self.inverse else self.depth_m
+        confidence = np.ones_like(values) if self.confidence is None else self.confidence
+        return Prediction((gain * values).astype(np.float32), confidence)
+
+
+def oracle_pipeline(config=None, inverse=False, size=VIEW, metric_focal_px=0.0):
+    spec = Spec("oracle", size, 3, "exact", inverse, metric_focal_px)
+    return Pipeline(config or Config(), Engine(spec, Oracle(inverse, not metric_focal_px)))
+
+
+@cache
+def rendered(path=weave, seconds=4.0, tilt_deg=0.0, rate_hz=10):
+    """(time, view) pairs with sensor noise, without which a hover would be a frozen picture."""
+    flight, random, views = Flight(VIEW, path=path, tilt_deg=tilt_deg), np.random.default_rng(0), []
+    for time_s in np.arange(0, seconds, 1 / rate_hz):
+        view = flight.render(time_s)
+        noisy = (view.image + random.normal(0, 1.5, view.image.shape)).clip(0, 255)
+        views.append((time_s, view._replace(image=noisy.astype(np.uint8))))
+    return flight.camera, views
+
+
+def fly(pipeline, path=weave, odometry=weave, seconds=4.0, tilt_deg=0.0, link=lambda image: image):
+    """Each frame's result and true depth. `odometry` maps a time to a body pose, or to None."""
+    camera, views = rendered(path, seconds, tilt_deg)
+    flown = []
+    for time_s, view in views:
+        stamp_ns = START_NS + round(time_s * SECOND)
+        for ahead_s in (0.025, 0.075) if time_s else (-0.075, -0.025, 0.025, 0.075):
+            if odometry and (pose := odometry(time_s + ahead_s)) is not None:
+                pipeline.odometry.add(Pose(stamp_ns + round(ahead_s * SECOND), pose))
+        pipeline.engine.runtime.depth_m = view.depth_m
+        flown.append((pipeline.step(Frame(stamp_ns, link(view.image), camera)), view.depth_m))
+    return flown
+
+
+def scale_errors(flown):
+    """Median depth over the truth, for each frame in metres."""
+    metric = [(result.depth.metres, truth) for result, truth in flown if result.state == "metric"]
+    return np.array([np.nanmedian(metres / truth) for metres, truth in metric])
