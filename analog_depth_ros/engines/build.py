@@ -1,0 +1,69 @@
+"""From a bundle to TensorRT plans, on the device that will run them."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines.bundle import Bundle
+from analog_depth_ros.engines.choose import bundle_model
+from analog_depth_ros.engines.engine import Engine
+from analog_depth_ros.engines.plans import current_record, plan_files, save_record, verify_plans
+from analog_depth_ros.engines.tensorrt_runtime import gpu_name, import_tensorrt
+from analog_depth_ros.engines.verify import Deviation
+from analog_depth_ros.errors import UserError, explained
+
+log = logging.getLogger(__name__)
+
+
+def build(bundle: Bundle, via: str, config: Config) -> tuple[Engine, Deviation]:
+    log.info("Building with TensorRT %s for %s.", import_tensorrt().__version__, gpu_name())
+    if via == "onnx":
+        plans = {stage: plan_from_onnx(bundle.onnx(stage)) for stage in bundle.stages}
+    else:
+        plans = dict(_plans_from_torch(bundle, config))
+    for stage, file in plan_files(bundle).items():
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(plans[stage])
+    save_record(bundle, current_record(bundle))
+    return verify_plans(bundle)
+
+
+def plan_from_onnx(file: Path) -> bytes:
+    import onnx.inliner
+
+    trt = import_tensorrt()
+    logger = trt.Logger(trt.Logger.WARNING)
+    builder = trt.Builder(logger)
+    # The precision is in the graph: TensorRT 11 has no flag for it.
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    graph = onnx.inliner.inline_local_functions(onnx.load(file)).SerializeToString()
+    if not parser.parse(graph):
+        raise UserError(f"TensorRT cannot read {file}: {parser.get_error(0)}")
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)  # or what the graph keeps in fp32 would not be
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise UserError(f"TensorRT could not build {file}. Its log has the cause.")
+    return bytes(plan)
+
+
+def _plans_from_torch(bundle: Bundle, config: Config) -> Iterator[tuple[str, bytes]]:
+    cure = "Install the release that matches your torch, or build from ONNX."
+    with explained("Cannot use torch-tensorrt", ImportError, cure=cure):
+        from torch_tensorrt.dynamo import convert_exported_program_to_serialized_trt_engine
+
+    from analog_depth_ros.engines.attention import explicit
+    from analog_depth_ros.engines.trace import trace
+
+    attend = explicit if bundle.attention == "explicit" else None
+    network = bundle_model(bundle, config).cuda()
+    for stage, traced in trace(network, bundle.spec, bundle.precision, attend).items():
+        plan = convert_exported_program_to_serialized_trt_engine(
+            traced.program,
+            arg_inputs=list(traced.inputs.values()),
+            use_explicit_typing=True,
+            disable_tf32=True,
+        )
+        yield stage, plan

@@ -1,0 +1,71 @@
+"""A portable export: ONNX stages, reference outputs, and a manifest that hashes them."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from analog_depth_ros.arrays import Size
+from analog_depth_ros.engines.engine import Spec
+from analog_depth_ros.errors import UserError, explained
+from analog_depth_ros.io.files import atomic, sha256
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+REFERENCE = "reference.npz"
+EXPORT_AGAIN = "Copy the bundle again, or make it anew with `analog-depth export`."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    spec: Spec
+    weights_sha256: str
+    precision: str
+    attention: str
+    stages: dict[str, dict[str, list[str]]]  # stage -> "inputs" and "outputs" -> buffer names
+    buffers: dict[str, dict[str, Any]]  # buffer -> "shape" and "dtype"
+    files: dict[str, str]  # file -> SHA-256
+
+    @classmethod
+    def open(cls, folder: Path) -> "Bundle":
+        file = folder / MANIFEST
+        if not file.is_file():
+            raise UserError(
+                f"{folder} is not a bundle: it has no {MANIFEST}. "
+                "Make one with `analog-depth export --out DIR`."
+            )
+        with explained(f"{file} is damaged", ValueError, KeyError, TypeError, cure=EXPORT_AGAIN):
+            content = read_versioned(file, FORMAT)
+            spec = content.pop("spec")
+            return cls(folder, Spec(**spec | {"size": Size(*spec["size"])}), **content)
+
+    def save(self) -> None:
+        content = asdict(self)
+        del content["folder"]
+        write_versioned(self.folder / MANIFEST, FORMAT, content)
+
+    def checked(self, name: str) -> Path:
+        """The path of one of the bundle's files, if it is as it was exported."""
+        file = self.folder / name
+        if not file.is_file() or sha256(file) != self.files.get(name):
+            raise UserError(f"{file} is missing or has changed since the export. {EXPORT_AGAIN}")
+        return file
+
+    def onnx(self, stage: str) -> Path:
+        return self.checked(f"{stage}.onnx")
+
+
+def read_versioned(file: Path, version: int) -> dict[str, Any]:
+    content = dict(json.loads(file.read_bytes()))
+    if (found := content.pop("format")) != version:
+        raise UserError(
+            f"{file} has format {found}, and this release reads format {version}. "
+            "Upgrade analog_depth_ros."
+        )
+    return content
+
+
+def write_versioned(file: Path, version: int, content: dict[str, Any]) -> None:
+    with atomic(file) as partial:
+        partial.write_text(json.dumps({"format": version} | content, indent=2) + "\n")

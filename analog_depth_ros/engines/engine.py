@@ -1,0 +1,84 @@
+"""The window of views on a device. Every backend runs under this one piece of logic.
+
+A network comes as up to four stages that read and write named buffers:
+
+    encode   image -> what the live view contributes
+    decode   the live view and the window (or, for one view, the image) -> depth, confidence
+    keep     the live view and `window` -> `next_window`
+    refresh  in cached mode: `window` -> the keys and values that `decode` attends to
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from analog_depth_ros.arrays import Array, Size
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What an engine computes."""
+
+    model: str
+    size: Size
+    views: int
+    mode: str
+    inverse: bool  # it gives inverse depth, up to a scale and a shift
+    metric_focal_px: float  # if set, metres = depth * focal length / this
+
+    def __str__(self) -> str:
+        window = f"{self.views} views, {self.mode}" if self.views > 1 else "1 view"
+        return f"{self.model} at {self.size}, {window}"
+
+
+class Prediction(NamedTuple):
+    depth: Array  # (H, W) float32 in the model's unit; inverse depth if the spec says so
+    confidence: Array  # (H, W) float32, from 1 up
+
+
+class Runtime(Protocol):
+    """Buffers on one device, and the stages that work on them."""
+
+    name: str
+
+    def upload(self, image: Array) -> None: ...
+
+    def run(self, stage: str) -> None: ...
+
+    def advance(self) -> None:
+        """`window` takes the content of `next_window`."""
+
+    def download(self) -> Prediction:
+        """Arrays that the caller may keep."""
+
+
+class Engine:
+    def __init__(self, spec: Spec, runtime: Runtime) -> None:
+        self.spec, self.runtime = spec, runtime
+        self._empty = True
+
+    def __str__(self) -> str:
+        return f"{self.spec}, on {self.runtime.name}"
+
+    def reset(self) -> None:
+        self._empty = True
+
+    def infer(self, image: Array) -> Prediction:
+        """Depth for an RGB uint8 picture of the spec's size. The first one fills the window."""
+        self.runtime.upload(image)
+        if self.spec.views > 1:
+            self.runtime.run("encode")
+            if self._empty:
+                self.keep(times=self.spec.views - 1)
+                self._empty = False
+        self.runtime.run("decode")
+        return self.runtime.download()
+
+    def keep(self, times: int = 1) -> None:
+        """The last picture becomes the newest keyframe, and the oldest one leaves."""
+        if self.spec.views == 1:
+            return
+        for _ in range(times):
+            self.runtime.run("keep")
+            self.runtime.advance()
+        if self.spec.mode == "cached":
+            self.runtime.run("refresh")

@@ -1,0 +1,92 @@
+"""From a model to a bundle."""
+
+import logging
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.config import DEFAULT_MODEL, Config
+from analog_depth_ros.engines.attention import OPSET, define_fused, explicit, fused
+from analog_depth_ros.engines.bundle import REFERENCE, Bundle
+from analog_depth_ros.engines.engine import Spec
+from analog_depth_ros.engines.torch_runtime import describe, torch_engine
+from analog_depth_ros.engines.trace import Traced, trace
+from analog_depth_ros.engines.verify import replay
+from analog_depth_ros.io.files import sha256
+from analog_depth_ros.models.load import load_model, weights_file
+from analog_depth_ros.sim.flight import Flight
+
+log = logging.getLogger(__name__)
+
+
+def export(config: Config, folder: Path, precision: str, attention: str = "fused") -> Bundle:
+    weights = weights_file(config.model or DEFAULT_MODEL)
+    model = load_model(weights)
+    spec = describe(model, config)
+    if Path(spec.model).expanduser().is_dir():
+        spec = replace(spec, model=str(weights.parent.resolve()))
+    log.info("Exporting %s, in %s.", spec, precision)
+
+    images = _reference_images(spec)
+    depth, confidence = zip(
+        *replay(torch_engine(model, spec, torch.device("cpu")), images), strict=True
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    np.savez(folder / REFERENCE, images=images, depth=depth, confidence=confidence)
+
+    stages = trace(model, spec, precision, fused if attention == "fused" else explicit)
+    for name, traced in stages.items():
+        onnx.save(to_onnx(traced), folder / f"{name}.onnx")
+    files = [REFERENCE, *(f"{name}.onnx" for name in stages)]
+    bundle = Bundle(
+        folder=folder,
+        spec=spec,
+        weights_sha256=sha256(weights),
+        precision=precision,
+        attention=attention,
+        stages={
+            name: {"inputs": list(traced.inputs), "outputs": list(traced.outputs)}
+            for name, traced in stages.items()
+        },
+        buffers={
+            name: {"shape": list(tensor.shape), "dtype": tensor.numpy().dtype.name}
+            for traced in stages.values()
+            for name, tensor in (traced.inputs | traced.outputs).items()
+        },
+        files={name: sha256(folder / name) for name in files},
+    )
+    bundle.save()
+    return bundle
+
+
+def to_onnx(traced: Traced) -> onnx.ModelProto:
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):  # they report every step that they skip
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        program = torch.onnx.export(
+            traced.program,
+            input_names=list(traced.inputs),
+            output_names=list(traced.outputs),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of the exporting computer
+    define_fused(model)
+    return model
+
+
+def _reference_images(spec: Spec) -> Array:
+    """Enough frames to replace keyframes, and to run one window twice."""
+    flight = Flight(spec.size)
+    count = 2 if spec.views == 1 else 5
+    return np.stack([flight.render(1.0 + 0.4 * index).image for index in range(count)])

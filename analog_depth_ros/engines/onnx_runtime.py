@@ -1,0 +1,45 @@
+"""ONNX Runtime, on the CPU."""
+
+import numpy as np
+import onnxruntime
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.engines.bundle import Bundle
+from analog_depth_ros.engines.engine import Prediction
+
+
+class OnnxRuntime:
+    def __init__(self, bundle: Bundle) -> None:
+        self.name = f"ONNX Runtime (CPU, {bundle.precision})"
+        self.buffers = {name: np.zeros(**layout) for name, layout in bundle.buffers.items()}
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        # Each stage has its own threads, and idle ones would spin on the cores of the next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._stages = {}
+        for stage, names in bundle.stages.items():
+            session = onnxruntime.InferenceSession(
+                bundle.onnx(stage), options, providers=["CPUExecutionProvider"]
+            )
+            binding = session.io_binding()
+            for name in names["inputs"]:
+                binding.bind_ortvalue_input(name, self._shared(name))
+            for name in names["outputs"]:
+                binding.bind_ortvalue_output(name, self._shared(name))
+            self._stages[stage] = session, binding
+
+    def _shared(self, name: str) -> onnxruntime.OrtValue:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(self.buffers[name])
+
+    def upload(self, image: Array) -> None:
+        self.buffers["image"][:] = image
+
+    def run(self, stage: str) -> None:
+        session, binding = self._stages[stage]
+        session.run_with_iobinding(binding)
+
+    def advance(self) -> None:
+        self.buffers["window"][:] = self.buffers["next_window"]
+
+    def download(self) -> Prediction:
+        return Prediction(*(self.buffers[name].copy() for name in Prediction._fields))

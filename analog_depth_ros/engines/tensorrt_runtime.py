@@ -1,0 +1,101 @@
+"""TensorRT 10.3 and later, with memory and a stream straight from the CUDA runtime."""
+
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.engines.bundle import Bundle
+from analog_depth_ros.engines.engine import Prediction
+from analog_depth_ros.errors import UserError, explained
+
+OLDEST = (10, 3)
+
+
+def import_tensorrt() -> Any:
+    cure = "JetPack includes it. Elsewhere: pip install tensorrt."
+    with explained("Cannot use TensorRT", ImportError, cure=cure):
+        import tensorrt
+    if tuple(int(part) for part in tensorrt.__version__.split(".")[:2]) < OLDEST:
+        raise UserError(f"TensorRT {tensorrt.__version__} is too old. Install 10.3 or later.")
+    return tensorrt
+
+
+def _cudart() -> Any:
+    with explained("Cannot use CUDA", ImportError, cure="Install cuda-python for your CUDA."):
+        from cuda.bindings import runtime
+    return runtime
+
+
+def cuda(function: str, *arguments: Any) -> Any:
+    """Call the CUDA runtime, whose bindings return a status first."""
+    cure = "Check the GPU and its driver."
+    with explained("Cannot use CUDA", RuntimeError, cure=cure):
+        status, *results = getattr(_cudart(), function)(*arguments)
+    if status != _cudart().cudaError_t.cudaSuccess:
+        raise UserError(f"{function} failed with {status.name}. {cure}")
+    return results[0] if results else None
+
+
+def gpu_name() -> str:
+    gpu = cuda("cudaGetDeviceProperties", 0)
+    return f"{gpu.name.decode().rstrip(chr(0))} (SM {gpu.major}.{gpu.minor})"
+
+
+class TensorRTRuntime:
+    def __init__(self, bundle: Bundle, plans: dict[str, Path]) -> None:
+        trt = import_tensorrt()
+        self.name = f"TensorRT {trt.__version__} ({gpu_name()}, {bundle.precision})"
+        self._layouts = bundle.buffers
+        self._stream = cuda("cudaStreamCreate")
+        self._bytes = {
+            name: int(np.prod(layout["shape"])) * np.dtype(layout["dtype"]).itemsize
+            for name, layout in bundle.buffers.items()
+        }
+        self._device = {name: int(cuda("cudaMalloc", size)) for name, size in self._bytes.items()}
+        for address in self._device.values():
+            weakref.finalize(self, cuda, "cudaFree", address).atexit = False
+        self._logger = trt.Logger(trt.Logger.WARNING)
+        self._runtime = trt.Runtime(self._logger)
+        self._engines, self._contexts = {}, {}
+        for stage, plan in plans.items():
+            engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
+            if engine is None or (context := engine.create_execution_context()) is None:
+                raise UserError(f"TensorRT cannot load {plan}. Run `analog-depth build` again.")
+            # Inputs keep their names. torch-tensorrt renames outputs, but keeps their order.
+            outputs = iter(bundle.stages[stage]["outputs"])
+            for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+                is_input = engine.get_tensor_mode(tensor) == trt.TensorIOMode.INPUT
+                name = tensor if is_input else next(outputs)
+                layout = {
+                    "shape": list(engine.get_tensor_shape(tensor)),
+                    "dtype": np.dtype(trt.nptype(engine.get_tensor_dtype(tensor))).name,
+                }
+                if layout != bundle.buffers.get(name):
+                    raise UserError(f"{plan} has {name} as {layout}, unlike its bundle.")
+                context.set_tensor_address(tensor, self._device[name])
+            self._engines[stage], self._contexts[stage] = engine, context
+
+    def _copy(self, target: int, source: int, like: str) -> None:
+        by_address = _cudart().cudaMemcpyKind.cudaMemcpyDefault
+        cuda("cudaMemcpyAsync", target, source, self._bytes[like], by_address, self._stream)
+
+    def upload(self, image: Array) -> None:
+        self._image = np.ascontiguousarray(image).reshape(self._layouts["image"]["shape"])
+        self._copy(self._device["image"], self._image.ctypes.data, "image")
+
+    def run(self, stage: str) -> None:
+        if not self._contexts[stage].execute_async_v3(int(self._stream)):
+            raise UserError(f"TensorRT failed to run the {stage} stage. Its log has the cause.")
+
+    def advance(self) -> None:
+        self._copy(self._device["window"], self._device["next_window"], "window")
+
+    def download(self) -> Prediction:
+        arrays = {name: np.empty(**self._layouts[name]) for name in Prediction._fields}
+        for name, array in arrays.items():
+            self._copy(array.ctypes.data, self._device[name], name)
+        cuda("cudaStreamSynchronize", self._stream)
+        return Prediction(**arrays)

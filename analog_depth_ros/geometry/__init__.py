@@ -1,0 +1,1 @@
+"""Cameras, poses, clouds and scans, as plain arrays."""

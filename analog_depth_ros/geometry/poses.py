@@ -1,0 +1,85 @@
+"""Rigid transforms as (..., 4, 4) arrays, named `target_from_source`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from analog_depth_ros.arrays import Array
+
+# REP 103: a body looks along x with z up, and an optical frame looks along z with y down.
+BODY_FROM_OPTICAL = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
+
+
+class Pose(NamedTuple):
+    stamp_ns: int
+    matrix: Array  # world_from_body, or world_from_camera if `optical`
+    optical: bool = False
+
+
+def rigid(rotation: Array, translation: Array) -> Array:
+    matrix = np.zeros((*rotation.shape[:-2], 4, 4))
+    matrix[..., :3, :3], matrix[..., :3, 3], matrix[..., 3, 3] = rotation, translation, 1
+    return matrix
+
+
+def inverse(pose: Array) -> Array:
+    rotation = pose[..., :3, :3].swapaxes(-1, -2)
+    return rigid(rotation, -(rotation @ pose[..., :3, 3:])[..., 0])
+
+
+def transform(pose: Array, points: Array) -> Array:
+    """One (4, 4) pose applied to (..., 3) points."""
+    moved: Array = points @ pose[:3, :3].T + pose[:3, 3]
+    return moved
+
+
+def skew(vector: Array) -> Array:
+    """(..., 3) -> (..., 3, 3), such that `skew(a) @ b` is the cross product."""
+    matrix = np.zeros((*vector.shape, 3))
+    matrix[..., [2, 0, 1], [1, 2, 0]] = vector
+    matrix[..., [1, 2, 0], [2, 0, 1]] = -vector
+    return matrix
+
+
+def rotation_from_vector(vector: Array) -> Array:
+    """(..., 3) axis times angle -> (..., 3, 3)."""
+    angle = np.sqrt((vector * vector).sum(-1))[..., None, None] + 1e-12
+    cross = skew(vector) / angle
+    matrix: Array = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * (cross @ cross)
+    return matrix
+
+
+def vector_from_rotation(matrix: Array) -> Array:
+    """(..., 3, 3) -> (..., 3), for turns of less than half a circle."""
+    axis = matrix[..., [2, 0, 1], [1, 2, 0]] - matrix[..., [1, 2, 0], [2, 0, 1]]
+    sine = np.sqrt((axis * axis).sum(-1))
+    angle = np.arctan2(sine, np.trace(matrix, axis1=-2, axis2=-1) - 1)
+    vector: Array = axis * (angle / (sine + 1e-12))[..., None]
+    return vector
+
+
+def rotation_from_quaternion(xyzw: Array) -> Array:
+    unit = xyzw / np.linalg.norm(xyzw, axis=-1, keepdims=True)
+    cross = skew(unit[..., :3])
+    matrix: Array = np.eye(3) + 2 * unit[..., 3, None, None] * cross + 2 * cross @ cross
+    return matrix
+
+
+def quaternion_from_rotation(matrix: Array) -> Array:
+    from scipy.spatial.transform import Rotation  # slow to import, and never needed in flight
+
+    return Rotation.from_matrix(matrix).as_quat()
+
+
+def mount(tilt_deg: float, position_m: tuple[float, float, float]) -> Array:
+    """body_from_camera for a camera that looks forward and `tilt_deg` up."""
+    tilt = rotation_from_vector(np.array([0, -math.radians(tilt_deg), 0]))
+    return rigid(tilt @ BODY_FROM_OPTICAL, np.array(position_m))
+
+
+def level_from_body(world_from_body: Array) -> Array:
+    """The body's roll and pitch without its heading, for a world whose z is up."""
+    rotation = world_from_body[:3, :3]
+    heading = math.atan2(rotation[1, 0], rotation[0, 0])
+    return rigid(rotation_from_vector(np.array([0, 0, -heading])) @ rotation, np.zeros(3))

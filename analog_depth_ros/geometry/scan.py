@@ -1,0 +1,70 @@
+"""From metric depth to the nearest obstacle in each direction around the body."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.geometry.camera import Camera, pixel_rays
+
+SECTORS = 72  # what PX4 takes
+SECTOR_RAD = 2 * math.pi / SECTORS
+SCALE_MARGIN = 0.85  # metres may be 15% off, so everything is reported that much nearer
+MIN_POINTS = 4  # fewer are outliers
+MIN_SEEN = 0.6  # of a sector's band along the horizon
+HORIZON_BAND_RAD = math.radians(2)
+
+
+@dataclass(frozen=True)
+class Scanner:
+    slab_height_m: float
+    min_range_m: float
+    max_depth_m: float
+
+    @property
+    def limits_m(self) -> tuple[float, float]:
+        return self.min_range_m, SCALE_MARGIN * self.max_depth_m
+
+    def scan(self, depth_m: Array, camera: Camera, level_from_camera: Array) -> Array:
+        """Counter-clockwise from straight ahead: +Inf clear, -Inf too near, NaN unseen."""
+        pose = level_from_camera.astype(np.float32)
+        rays = pixel_rays(camera).reshape(-1, 3)
+        x, y, z = pose[:3, :3] @ rays.T
+        depth = np.maximum(depth_m.ravel(), 1e-3)  # -Inf is something that touches the lens
+        with np.errstate(invalid="ignore"):
+            inside = np.flatnonzero(abs(z * depth + pose[2, 3]) <= self.slab_height_m / 2)
+        forward, left = (
+            axis[inside] * depth[inside] + pose[row, 3] for row, axis in enumerate((x, y))
+        )
+        ranges = _nearest(_sector(forward, left), SCALE_MARGIN * np.hypot(forward, left))
+        ranges[ranges > self.limits_m[1]] = np.inf
+
+        # Only rays along the horizon stay in the slab, so only they can show that it is empty.
+        level = np.flatnonzero((z * z < HORIZON_BAND_RAD**2 * (x * x + y * y)) & ~np.isnan(depth))
+        solid_angles = (rays[level] ** 2).sum(1) ** -1.5 / (camera.fx * camera.fy)
+        seen = np.bincount(_sector(x[level], y[level]), solid_angles, SECTORS)
+        ranges[np.isinf(ranges) & (seen < MIN_SEEN * SECTOR_RAD * 2 * HORIZON_BAND_RAD)] = np.nan
+        ranges[ranges < self.min_range_m] = -np.inf
+        return ranges
+
+    def for_mavros(self, ranges_m: Array) -> Array:
+        """Clockwise, and without infinities, which MAVROS would turn into "unknown".
+
+        MAVROS cuts ranges to whole centimetres. PX4 then takes one over the maximum for clear,
+        and ignores whatever is not over the minimum.
+        """
+        low, high = self.limits_m
+        return np.roll(ranges_m[::-1], 1).clip(low + 0.025, high + 0.015)
+
+
+def _sector(forward: Array, left: Array) -> Array:
+    sectors: Array = np.rint(np.arctan2(left, forward) / SECTOR_RAD).astype(np.int8) % SECTORS
+    return sectors
+
+
+def _nearest(sectors: Array, ranges: Array) -> Array:
+    nearest = np.full(SECTORS, np.inf)
+    for sector in np.flatnonzero(np.bincount(sectors, minlength=SECTORS) >= MIN_POINTS):
+        nearest[sector] = np.partition(ranges[sectors == sector], MIN_POINTS - 1)[MIN_POINTS - 1]
+    return nearest

@@ -1,0 +1,50 @@
+"""Depth maps with poses, and how one looks from another."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.geometry.camera import Camera
+from analog_depth_ros.geometry.cloud import points_of
+from analog_depth_ros.geometry.poses import inverse, transform
+
+
+@dataclass(frozen=True)
+class View:
+    stamp_ns: int
+    color: Array
+    depth: Array
+    camera: Camera
+    world_from_camera: Array
+
+    def points(self, stride: int = 1) -> Array:
+        """(H, W, 3) in the world; NaN where depth is unknown."""
+        pose = self.world_from_camera.astype(np.float32)
+        return transform(pose, points_of(self.depth, self.camera, stride))
+
+    def depths_of(self, world: Array) -> tuple[Array, Array]:
+        """For (..., 3) points: how deep they lie in this view, and the view's own depth there."""
+        points = transform(inverse(self.world_from_camera).astype(np.float32), world)
+        index, inside = _pixel_index(points, self.camera)
+        return points[..., 2], np.where(inside, self.depth.ravel()[index], np.float32(np.nan))
+
+
+def render_depth(points: Array, camera: Camera) -> Array:
+    """(N, 3) points in the optical frame, through a z-buffer. NaN where none falls."""
+    index, inside = _pixel_index(points, camera)
+    depth = np.full(camera.size[::-1], np.inf, np.float32)
+    np.minimum.at(depth.ravel(), index[inside], points[inside, 2].astype(np.float32))
+    # Background shows through the gaps between a near surface's points.
+    behind = depth > 1.1 * cv2.erode(depth, np.ones((3, 3), np.uint8))
+    depth[behind | np.isinf(depth)] = np.nan
+    return depth
+
+
+def _pixel_index(points: Array, camera: Camera) -> tuple[Array, Array]:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        x, y = np.moveaxis(np.rint(camera.project(points)), -1, 0)
+        width, height = camera.size
+        inside = (points[..., 2] > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        return np.where(inside, y * width + x, 0).astype(np.intp), inside

@@ -1,0 +1,1 @@
+"""A rendered flight with true depth, and the faults of an analog link."""

@@ -1,0 +1,81 @@
+"""A ray caster for textured boxes: just enough of a world to have true depth and parallax."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.geometry.camera import Camera, pixel_rays
+
+TEXTURE_PX = 512
+TEXELS_PER_M = 64
+FACE_LIGHT = np.array([0.8, 0.95, 1.1], np.float32)  # by the axis that a face is normal to
+
+
+@dataclass(frozen=True)
+class Scene:
+    """z is up. Box 0 is seen from inside: it is the room."""
+
+    low_m: Array  # (boxes, 3)
+    high_m: Array  # (boxes, 3)
+    colours: Array  # (boxes, 3) RGB
+    texture: Array  # (TEXTURE_PX, TEXTURE_PX, 3), about 1 on average
+
+    def render(self, camera: Camera, world_from_camera: Array) -> tuple[Array, Array]:
+        """RGB uint8, and depth in metres along the optical axis."""
+        pose = world_from_camera.astype(np.float32)
+        origin = pose[:3, 3, None, None]
+        rays = np.einsum("ij,hwj->ihw", pose[:3, :3], pixel_rays(camera), order="C") + np.float32(
+            1e-9
+        )
+        depth = np.empty(rays.shape[1:], np.float32)
+        box = np.zeros(depth.shape, np.intp)
+        corners = np.stack([self.low_m, self.high_m], 1).astype(np.float32)[..., None, None]
+        for index, (low, high) in enumerate(corners):
+            a, b = (low - origin) / rays, (high - origin) / rays
+            enter, leave = np.minimum(a, b).max(0), np.maximum(a, b).min(0)
+            if index == 0:
+                depth[:] = leave
+            else:
+                hit = (enter > 0) & (enter < leave) & (enter < depth)
+                depth[hit], box[hit] = enter[hit], index
+
+        points = origin + rays * depth
+        low, high = (corners[:, side, :, 0, 0].T[:, box] for side in (0, 1))
+        axis = np.minimum(abs(points - low), abs(points - high)).argmin(0)
+        u = np.where(axis == 0, points[1], points[0]) + 1.7 * box
+        v = np.where(axis == 2, points[1], points[2]) + 2.3 * axis
+        u, v = ((side * TEXELS_PER_M % TEXTURE_PX).astype(np.float32) for side in (u, v))
+        pattern = cv2.remap(self.texture, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+        image = pattern * self.colours[box] * FACE_LIGHT[axis][..., None]
+        return cv2.GaussianBlur(image.clip(0, 255).astype(np.uint8), (3, 3), 0.6), depth
+
+
+def hall(seed: int = 0) -> Scene:
+    """A long room with crates and pillars on both sides of a free lane along x."""
+    random = np.random.default_rng(seed)
+    low, high = [(-2.0, -2.6, 0.0)], [(16.0, 2.6, 3.0)]
+    for index in range(12):
+        x, y = 1.8 + 1.1 * index, (-1) ** index * random.uniform(1.3, 2.1)
+        pillar = index % 3 == 2
+        half = 0.18 if pillar else random.uniform(0.25, 0.45)
+        low.append((x - half, y - half, 0.0))
+        high.append((x + half, y + half, 3.0 if pillar else random.uniform(0.5, 1.6)))
+    colours = random.uniform(70, 210, (len(low), 3)).astype(np.float32)
+    colours[0] = 175, 170, 160
+    return Scene(np.array(low), np.array(high), colours, _texture(random))
+
+
+def _texture(random: np.random.Generator) -> Array:
+    """Panels with seams and patches, which give a tracker corners and a network perspective."""
+    texture = np.ones((TEXTURE_PX, TEXTURE_PX, 3), np.float32)
+    for _ in range(500):
+        x, y = random.integers(TEXTURE_PX, size=2)
+        width, height = random.integers(5, 30, size=2)
+        texture[y : y + height, x : x + width] = random.uniform(0.7, 1.2) + random.normal(
+            0, 0.03, 3
+        )
+    texture[::TEXELS_PER_M] *= 0.55
+    texture[:, ::TEXELS_PER_M] *= 0.55
+    return cv2.GaussianBlur(texture, (0, 0), 0.7)

@@ -1,0 +1,165 @@
+"""Engines are built with the real builder. Executing one needs a GPU, so the tests of the runtime
+put ONNX Runtime behind TensorRT's calls and host memory behind CUDA's. That checks our buffers,
+records and refusals, and not TensorRT."""
+
+import ctypes
+import json
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines import build, tensorrt_runtime
+from analog_depth_ros.engines.choose import open_engine
+from analog_depth_ros.errors import UserError
+from helpers import refuse, succeed
+
+rtx = pytest.importorskip("tensorrt_rtx_bindings", reason="needs TensorRT for RTX")
+cudart = pytest.importorskip("cuda.bindings.runtime", reason="needs cuda-bindings")
+
+
+def as_tensorrt(monkeypatch, **changes):
+    module = SimpleNamespace(**vars(rtx) | {"__version__": "10.3.0"} | changes)
+    monkeypatch.setitem(sys.modules, "tensorrt", module)
+    return module
+
+
+class BuilderWithoutGpu(rtx.Builder):
+    def build_serialized_network(self, network, config):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(rtx.ComputeCapability.SM89, 0)
+        self.seen.append(
+            [network.get_input(i).name for i in range(network.num_inputs)]
+            + [network.get_output(i).name for i in range(network.num_outputs)]
+        )
+        return super().build_serialized_network(network, config)
+
+
+def test_a_real_engine_builds_from_the_fp16_bundle(bundle, monkeypatch):
+    monkeypatch.setattr(BuilderWithoutGpu, "seen", [], raising=False)
+    as_tensorrt(monkeypatch, Builder=BuilderWithoutGpu)
+    for stage, names in bundle.stages.items():
+        plan = build.plan_from_onnx(bundle.onnx(stage))
+        assert len(plan) > 0.8 * bundle.onnx(stage).stat().st_size  # it holds the weights
+        assert BuilderWithoutGpu.seen[-1] == names["inputs"] + names["outputs"]
+
+
+class HostEngine:
+    """Both engine and context."""
+
+    gain = 1.0
+
+    def __init__(self, plan):
+        self.session = onnxruntime.InferenceSession(plan)
+        self.inputs = {item.name: item for item in self.session.get_inputs()}
+        self.tensors = self.inputs | {item.name: item for item in self.session.get_outputs()}
+        self.num_io_tensors, self.arrays = len(self.tensors), {}
+
+    def create_execution_context(self):
+        return self
+
+    def get_tensor_name(self, index):
+        return list(self.tensors)[index]
+
+    def get_tensor_mode(self, name):
+        return rtx.TensorIOMode.INPUT if name in self.inputs else rtx.TensorIOMode.OUTPUT
+
+    def get_tensor_shape(self, name):
+        return rtx.Dims(self.tensors[name].shape)
+
+    def get_tensor_dtype(self, name):
+        kinds = {"float": rtx.float32, "float16": rtx.float16, "uint8": rtx.uint8}
+        return kinds[self.tensors[name].type[7:-1]]
+
+    def set_tensor_address(self, name, address):
+        dtype, shape = np.dtype(rtx.nptype(self.get_tensor_dtype(name))), self.tensors[name].shape
+        memory = (ctypes.c_byte * (dtype.itemsize * int(np.prod(shape)))).from_address(address)
+        self.arrays[name] = np.frombuffer(memory, dtype).reshape(shape)
+
+    def execute_async_v3(self, stream):
+        outputs = [name for name in self.tensors if name not in self.inputs]
+        results = self.session.run(outputs, {name: self.arrays[name] for name in self.inputs})
+        for name, values in zip(outputs, results, strict=True):
+            self.arrays[name][:] = values * self.gain if name == "depth" else values
+        return True
+
+
+def test_the_stand_in_has_only_calls_that_tensorrt_has():
+    for name in (name for name in vars(HostEngine) if name[0] != "_" and name != "gain"):
+        assert hasattr(rtx.ICudaEngine, name) or hasattr(rtx.IExecutionContext, name)
+
+
+@pytest.fixture
+def device(bundle, tmp_path, monkeypatch):
+    gpu, memory = SimpleNamespace(name=b"Orin", major=8, minor=7), []
+
+    def allocate(size):
+        memory.append(np.empty(size, np.uint8))
+        return memory[-1].ctypes.data
+
+    calls = {
+        "cudaGetDeviceProperties": lambda device: gpu,
+        "cudaStreamCreate": lambda: 1,
+        "cudaStreamSynchronize": lambda stream: None,
+        "cudaMalloc": allocate,
+        "cudaFree": lambda address: None,
+        "cudaMemcpyAsync": lambda target, source, size, kind, stream: ctypes.memmove(
+            target, source, size
+        ),
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(
+            cudart, name, lambda *a, call=call: (cudart.cudaError_t.cudaSuccess, call(*a))
+        )
+    module = as_tensorrt(
+        monkeypatch, Runtime=lambda log: SimpleNamespace(deserialize_cuda_engine=HostEngine)
+    )
+    monkeypatch.setattr(build, "plan_from_onnx", Path.read_bytes)
+    folder = shutil.copytree(bundle.folder, tmp_path / "bundle")
+    return SimpleNamespace(gpu=gpu, module=module, folder=folder, config=Config(engine=str(folder)))
+
+
+def test_a_built_engine_is_verified_and_then_chosen(device):
+    with pytest.raises(UserError, match="analog-depth build"):
+        open_engine(Config(engine=str(device.folder), backend="tensorrt"))
+    assert "Verified" in succeed("build", device.folder)
+    assert "TensorRT 10.3.0 (Orin (SM 8.7), fp16)" in str(open_engine(device.config))
+
+
+def test_a_wrong_engine_is_refused_with_its_cure(device, monkeypatch):
+    monkeypatch.setattr(HostEngine, "gain", 1.1)
+    assert "--attention explicit" in refuse("build", device.folder)
+    with pytest.raises(UserError, match="has not passed verification"):
+        open_engine(device.config)
+
+
+def other_weights(device):
+    file = device.folder / "manifest.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"weights_sha256": "0"}))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (other_weights, "other weights"),
+        (lambda device: setattr(device.gpu, "name", b"Thor"), "built for Orin.*this is Thor"),
+        (lambda device: setattr(device.module, "__version__", "11.0.1"), "10.3.0.*this is 11.0.1"),
+        (lambda device: (device.folder / "tensorrt/keep.plan").write_bytes(b"x"), "has changed"),
+    ],
+)
+def test_an_engine_for_something_else_is_refused(device, change, cause):
+    succeed("build", device.folder)
+    change(device)
+    with pytest.raises(UserError, match=f"{cause}.*analog-depth build"):
+        open_engine(device.config)
+
+
+def test_an_old_tensorrt_is_refused(monkeypatch):
+    as_tensorrt(monkeypatch, __version__="8.6.2")
+    with pytest.raises(UserError, match="too old"):
+        tensorrt_runtime.import_tensorrt()

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines.torch_runtime import describe, torch_engine
+from analog_depth_ros.engines.verify import verify
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.models.base import as_views
+from analog_depth_ros.models.load import load_model, weights_file
+from helpers import SMALL, picture
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def model(random_da3):
+    return load_model(weights_file(str(random_da3)))
+
+
+def stream(engine, script="KkfKKfRKfKKK"):
+    """Yields each prediction with its views, reference first. K keeps a frame, R resets."""
+    keyframes = []
+    for index, action in enumerate(script):
+        if action == "R":
+            engine.reset()
+            keyframes = []
+        image = picture(SMALL, 0.5 * index)
+        keyframes = keyframes or [image] * (engine.spec.views - 1)
+        yield engine.infer(image), [*keyframes, image]
+        if action == "K":
+            engine.keep()
+            keyframes = [image, *keyframes][: engine.spec.views - 1]
+
+
+@pytest.mark.parametrize("views", [1, 2, 3, 5])
+@torch.no_grad()
+def test_the_window_equals_a_fresh_pass(model, views):
+    engine = torch_engine(model, describe(model, Config(size=str(SMALL), views=views)), CPU)
+    for found, images in stream(engine):
+        expected = model(as_views(torch.tensor(np.stack(images))))
+        np.testing.assert_allclose(found.depth, expected.depth[0, -1], atol=1e-5, rtol=1e-5)
+        np.testing.assert_allclose(found.confidence, expected.confidence[0, -1], rtol=1e-5)
+
+
+@torch.no_grad()
+def test_cached_mode_equals_the_official_pass_with_keyframes_blind_to_the_live_view(
+    random_da3, model
+):
+    from official import DEVIATION, MEAN, load_official
+
+    official = load_official(random_da3)
+    engine = torch_engine(model, describe(model, Config(size=str(SMALL), mode="cached")), CPU)
+    tokens = 1 + SMALL.width * SMALL.height // 14**2
+    allowed = torch.ones(1, 3 * tokens, 3 * tokens, dtype=torch.bool)
+    allowed[:, :-tokens, -tokens:] = False
+    for found, images in stream(engine, "KKfRK"):
+        normal = (as_views(torch.tensor(np.stack(images))) - MEAN) / DEVIATION
+        features, _ = official.backbone(normal, attn_mask=allowed, ref_view_strategy="first")
+        expected = official.head(features, SMALL.height, SMALL.width, 0).depth[0, -1]
+        np.testing.assert_allclose(found.depth, expected, atol=1e-4)
+
+
+def test_a_size_off_the_patch_grid_names_a_good_one(model):
+    with pytest.raises(UserError, match="644x476"):
+        torch_engine(model, describe(model, Config(size="640x480")), CPU)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cuda_graphs_pass_verification(random_da3, bundle):
+    engine = torch_engine(load_model(weights_file(str(random_da3))), bundle.spec)
+    assert "CUDA graphs" in engine.runtime.name
+    assert verify(engine, bundle).mean < 0.01
