@@ -1,0 +1,1 @@
+"""The `analog-depth` command. Commands import their work late, so `--help` is instant."""

@@ -1,0 +1,98 @@
+"""`calibrate`, `mask` and `latency`: what to measure once for each camera."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from analog_depth_ros.cli.options import PATH, configured, overwrite_option, source_argument
+from analog_depth_ros.config import Config
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.io.files import atomic, claim
+
+if TYPE_CHECKING:
+    from analog_depth_ros.arrays import Array
+
+
+@contextmanager
+def _images(name: str, config: Config, most: int) -> Iterator[Iterator["Array"]]:
+    """About `most` frames, spread over the recording, less those without a picture."""
+    from tqdm import tqdm
+
+    from analog_depth_ros.io.sources import open_source
+    from analog_depth_ros.video.signal import SignalCheck
+
+    with open_source(name, replace(config, odometry="none")) as source:
+        if source.live:
+            raise UserError(f"{name} is a live device. Record a video of it, and pass that.")
+        frames = tqdm(source.frames, total=source.count, unit="frame", disable=None)
+        check, stride = SignalCheck(config.freeze_timeout), max(1, (source.count or 0) // most)
+        chosen = islice(frames, 0, None, stride)
+        yield (
+            frame.image for frame in chosen if not check.fault(frame.stamp_ns, frame.image, None)
+        )
+
+
+@click.command()
+@source_argument
+@click.option("--out", type=PATH, default="camera.yaml", show_default=True, help="ROS YAML.")
+@click.option("--board", default="9x6", show_default=True, help="Inner corners, across and down.")
+@overwrite_option
+@configured("bag")
+def calibrate(source: str, out: Path, board: str, overwrite: bool, config: Config) -> None:
+    """Measure the lens from a video of a checkerboard."""
+    from analog_depth_ros.arrays import Size
+    from analog_depth_ros.io.calibration import write_calibration
+    from analog_depth_ros.video.checkerboard import calibrate as fit_lens
+
+    match = re.fullmatch(r"(\d\d?)[xX](\d\d?)", board)
+    if not match or min(map(int, match.groups())) < 3:
+        raise UserError(
+            f"--board counts inner corners, at least 3 each way, like 9x6; not {board!r}."
+        )
+    claim(out, overwrite, [Path(source)])
+    with _images(source, config, most=150) as images:
+        fit = fit_lens(images, Size(*map(int, match.groups())))
+    summary = f"reprojection error {fit.error_px:.3f} px over {len(fit.errors_px)} views"
+    write_calibration(out, fit.camera, summary)
+    click.echo(f"Wrote {out}: {fit.camera.model}, focal length {fit.camera.fx:.1f} px, {summary}.")
+
+
+@click.command()
+@source_argument
+@click.option("--out", type=PATH, default="mask.png", show_default=True, help="A PNG file.")
+@overwrite_option
+@configured("bag")
+def mask(source: str, out: Path, overwrite: bool, config: Config) -> None:
+    """Propose a mask of overlay text, propellers and ducts from a flight."""
+    from analog_depth_ros.io.images import encode
+    from analog_depth_ros.video.masks import propose_mask
+
+    claim(out, overwrite, [Path(source)])
+    with _images(source, config, most=400) as images:
+        valid = propose_mask(images)
+    with atomic(out) as partial:
+        partial.write_bytes(encode(valid, ".png"))
+    click.echo(f"Wrote {out}: {(valid == 0).mean():.1%} is masked (black). Look at it before use.")
+
+
+@click.command()
+@source_argument
+@configured("lens", "pose", "bag")
+def latency(source: str, config: Config) -> None:
+    """Measure the capture delay from a recording with odometry."""
+    from analog_depth_ros.io.sources import open_source
+    from analog_depth_ros.scale.latency import find_latency
+
+    with open_source(source, config) as opened:
+        if opened.live or not opened.has_odometry:
+            raise UserError(
+                f"{source} is no recording with odometry. Use a bag, or --odometry FILE."
+            )
+        seconds, error = find_latency(opened.events, config)
+    click.echo(f"capture_latency: {round(seconds, 3) + 0.0:.3f}  # seconds, +/- {error:.3f}")

@@ -1,0 +1,79 @@
+"""`export`, `build` and `verify`."""
+
+from pathlib import Path
+
+import click
+
+from analog_depth_ros.cli.options import PATH, configured, out_option, overwrite_option
+from analog_depth_ros.config import Config
+from analog_depth_ros.io.files import claim
+
+bundle_argument = click.argument("bundle", metavar="DIR", type=PATH)
+moved_model_option = click.option(
+    "--model",
+    default="",
+    help="Where the bundle's model is now, if torch needs it and it has moved.",
+)
+
+
+@click.command()
+@out_option("The bundle's folder.")
+@click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp16", show_default=True)
+@click.option(
+    "--attention",
+    type=click.Choice(["fused", "explicit"]),
+    default="fused",
+    show_default=True,
+    help="explicit is slower, and the cure when a TensorRT engine fails verification.",
+)
+@overwrite_option
+@configured("model")
+def export(out: Path, precision: str, attention: str, overwrite: bool, config: Config) -> None:
+    """Write a portable bundle: ONNX, a manifest and reference outputs."""
+    from analog_depth_ros.engines.choose import require_torch
+
+    claim(out, overwrite, [Path(config.model)] if config.model else [])
+    require_torch()
+    from analog_depth_ros.engines.export import export as export_bundle
+
+    export_bundle(config, out, precision, attention)
+    click.echo(f"Wrote {out}. On the device that will fly, run: analog-depth build {out}")
+
+
+@click.command()
+@bundle_argument
+@click.option(
+    "--via", type=click.Choice(["onnx", "torch-tensorrt"]), default="onnx", show_default=True
+)
+@moved_model_option
+def build(bundle: Path, via: str, model: str) -> None:
+    """Build a bundle's TensorRT engine on this device, and verify it."""
+    from analog_depth_ros.engines.build import build as build_plans
+    from analog_depth_ros.engines.bundle import Bundle
+
+    click.echo(
+        "Verified {}: off by {}.".format(
+            *build_plans(Bundle.open(bundle), via, Config(model=model))
+        )
+    )
+
+
+@click.command()
+@bundle_argument
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "tensorrt", "torch", "onnx"]),
+    default="auto",
+    show_default=True,
+)
+@moved_model_option
+def verify(bundle: Path, backend: str, model: str) -> None:
+    """Check an engine against its bundle's reference outputs."""
+    from analog_depth_ros.engines.bundle import Bundle
+    from analog_depth_ros.engines.choose import verify_bundle
+
+    click.echo(
+        "Verified {}: off by {}.".format(
+            *verify_bundle(Bundle.open(bundle), backend, Config(model=model))
+        )
+    )

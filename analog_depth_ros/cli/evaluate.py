@@ -1,0 +1,169 @@
+"""`eval` and `reconstruct`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from analog_depth_ros.cli.options import configured, out_option, overwrite_option, source_argument
+from analog_depth_ros.config import DEFAULT_MODEL, MAX_VIEWS, Config
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.io.files import claim
+
+COMPARED = "model", "engine", "mode", "views"
+pass_views_option = click.option(
+    "--pass-views",
+    type=click.IntRange(3, MAX_VIEWS),
+    help="Views in one joint pass.  [default: 100 on a GPU, 16 on a CPU]",
+)
+
+
+@click.command("eval")
+@source_argument
+@out_option("A folder for metrics.json and report.html.")
+@click.option("--depth-topic", default="", help="The true depth of a bag that has several.")
+@click.option(
+    "--cap",
+    type=click.FloatRange(0.5, 10000),
+    multiple=True,
+    help="Metres to clip depth at. May be repeated.  [default: max_range]",
+)
+@click.option(
+    "--noise",
+    type=click.Choice(["none", "analog"]),
+    multiple=True,
+    help="Added to the footage. May be repeated.",
+)
+@click.option("--sweep", metavar="N,N,...", help="Also run one joint pass over so many views.")
+@click.option(
+    "--reference", help="An RGB-D recording of the same place, for footage without depth."
+)
+@click.option(
+    "--matcher", default="sift", show_default=True, help="sift, lightglue, or a LightGlue folder."
+)
+@click.option(
+    "--min-inliers",
+    type=click.IntRange(6),
+    default=100,
+    show_default=True,
+    help="To count a frame as located.",
+)
+@pass_views_option
+@overwrite_option
+@configured("model", "depth", "lens", "pose", "bag", compared=COMPARED)
+def evaluate(
+    source: str,
+    out: Path,
+    depth_topic: str,
+    cap: Sequence[float],
+    noise: Sequence[str],
+    sweep: str | None,
+    reference: str | None,
+    matcher: str,
+    min_inliers: int,
+    pass_views: int | None,
+    overwrite: bool,
+    configs: list[Config],
+) -> None:
+    """Replay a recording and score it. Repeat an option to compare its values."""
+    counts = _counts(sweep) if sweep else []
+    claim(out, overwrite, [Path(source)])
+    from analog_depth_ros.evaluate.evaluation import Evaluation, Run
+    from analog_depth_ros.evaluate.report import cell, write_report
+    from analog_depth_ros.evaluate.sections import sections
+
+    evaluation = Evaluation(
+        source, list(dict.fromkeys(cap)) or [configs[0].max_range], depth_topic, pass_views
+    )
+    runs = [
+        Run(_name(config, configs) + (f", {kind} noise" if kind != "none" else ""), config, kind)
+        for config in configs
+        for kind in dict.fromkeys(noise or ["none"])
+    ]
+    against = (
+        evaluation.reference(reference, _for_reference(configs[0], reference), matcher, min_inliers)
+        if reference
+        else None
+    )
+    outcomes = []
+    for run in runs:
+        swept = {"sweep": evaluation.sweep(run, counts)} if counts else {}
+        outcomes.append(evaluation.score(run, against))
+        summary = outcomes[-1].summary
+        summary |= swept
+        click.echo(
+            f"{run.name}: coverage {summary['coverage']:.0%}, AbsRel {cell(summary['metric']['abs_rel'])} "
+            f"in metres and {cell(summary['aligned']['abs_rel'])} aligned, consistency {cell(summary['consistency'])}"
+        )
+        numbers = {"source": source, "runs": [outcome.summary for outcome in outcomes]}
+        write_report(out, f"Evaluation of {source}", list(sections(outcomes)), numbers)
+    click.echo(f"Wrote {out / 'report.html'} and {out / 'metrics.json'}")
+
+
+def _counts(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and 1 <= int(word) <= MAX_VIEWS for word in words):
+        raise UserError(f"--sweep takes counts from 1 to {MAX_VIEWS}, like 1,3,10; not {text!r}.")
+    return sorted(set(map(int, words)))
+
+
+def _name(config: Config, configs: list[Config]) -> str:
+    """The model, and whatever else tells this run from the others."""
+    parts = [config.engine or config.model or DEFAULT_MODEL]
+    for name in COMPARED[2:]:
+        if len({getattr(other, name) for other in configs}) > 1:
+            parts.append(f"{name} {getattr(config, name) or 'none'}")
+    return ", ".join(parts)
+
+
+def _for_reference(config: Config, reference: str) -> Config:
+    """The RGB-D camera has its own lens and poses, so only the model carries over."""
+    poses = Path(reference) / "groundtruth.txt"
+    plain = Config(model=config.model, engine=config.engine, size=config.size)
+    return replace(plain, odometry=str(poses)) if poses.is_file() else plain
+
+
+@click.command()
+@source_argument
+@out_option("A .ply file. The camera's path goes beside it, as NAME_path.txt.")
+@click.option(
+    "--voxel",
+    type=click.FloatRange(1e-4),
+    help="Spacing of the points.  [default: 1% of the depth]",
+)
+@pass_views_option
+@overwrite_option
+@configured("model", "depth", "lens", "pose", "bag")
+def reconstruct(
+    source: str,
+    out: Path,
+    voxel: float | None,
+    pass_views: int | None,
+    overwrite: bool,
+    config: Config,
+) -> None:
+    """Fuse a flight into one coloured cloud: in metres, if there is odometry."""
+    if out.suffix.lower() != ".ply":
+        raise UserError(f"The map is a .ply file, not {out}.")
+    path_file = out.with_name(f"{out.stem}_path.txt")
+    for file in (out, path_file):
+        claim(file, overwrite, [Path(source), Path(config.odometry)])
+    from analog_depth_ros.evaluate.fusion import fuse, write_ply
+    from analog_depth_ros.evaluate.reconstruct import posed_views
+    from analog_depth_ros.io.sources import open_source, until_error
+    from analog_depth_ros.io.tum import write_trajectory
+
+    with open_source(source, config) as opened:
+        if opened.live:
+            raise UserError(f"{source} is a live device. Record the flight, and pass that.")
+        with until_error(opened) as readable:
+            cloud = fuse(posed_views(readable, config, pass_views), voxel)
+            if not len(cloud.points):
+                raise UserError(f"{source} gave no points that its views agree on.")
+            unit = "metres" if opened.has_odometry else "relative, not metres"
+            write_ply(out, cloud, unit)
+            write_trajectory(path_file, cloud.path)
+            click.echo(
+                f"Wrote {out} and {path_file}: {len(cloud.points)} points from {len(cloud.path)} views ({unit})."
+            )

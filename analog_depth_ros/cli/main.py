@@ -1,0 +1,14 @@
+"""The `analog-depth` command."""
+
+from analog_depth_ros.cli.camera import calibrate, latency, mask
+from analog_depth_ros.cli.engines import build, export, verify
+from analog_depth_ros.cli.evaluate import evaluate, reconstruct
+from analog_depth_ros.cli.options import Commands
+from analog_depth_ros.cli.run import demo, run
+
+main = Commands(
+    "analog-depth",
+    [demo, run, export, build, verify, calibrate, mask, latency, evaluate, reconstruct],
+    help="Depth and point clouds from a drone's FPV camera.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)

@@ -1,0 +1,84 @@
+"""What the commands share: options made from the settings, and how they end."""
+
+import functools
+import itertools
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from analog_depth_ros.config import Config, settings
+from analog_depth_ros.errors import UserError
+
+Command = Callable[..., Any]
+PATH = click.Path(path_type=Path)
+
+source_argument = click.argument("source")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
+
+
+def out_option(text: str) -> Callable[[Command], Command]:
+    return click.option("--out", type=PATH, required=True, help=text)
+
+
+def configured(*groups: str, compared: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Gives a command these groups' settings as options, and passes them to it as `config`.
+
+    Options in `compared` may be repeated, and the command gets every combination as `configs`.
+    """
+    items = list(settings(*groups))
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_config(config: str | None, **options: Any) -> Any:
+            given = {item.name: options.pop(item.name) for item in items}
+            if not compared:
+                return command(config=Config.load(config, **given), **options)
+            combinations = itertools.product(*(given[name] or [None] for name in compared))
+            each = (given | dict(zip(compared, values, strict=True)) for values in combinations)
+            configs = dict.fromkeys(Config.load(config, **values) for values in each)
+            return command(configs=list(configs), **options)
+
+        result: Command = with_config
+        for item in reversed(items):
+            choices, text = item.metadata["choices"], item.metadata["help"]
+            text += " May be repeated." if item.name in compared else ""
+            result = click.option(
+                "--" + item.name.replace("_", "-"),
+                type=click.Choice(choices) if choices else type(item.default),
+                multiple=item.name in compared,
+                help=f"{text}  [default: {item.default}]" if item.default else text,
+            )(result)
+        return click.option("--config", metavar="FILE", help="Settings as YAML. Options win.")(
+            result
+        )
+
+    return decorate
+
+
+class Commands(click.Group):
+    """One message and a non-zero exit for what users can mend; outputs closed on any signal."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+        for name in ("analog_depth_ros", "offline"):
+            logger = logging.getLogger(name)
+            logger.handlers = [logging.StreamHandler()]
+            logger.setLevel(logging.INFO)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except (UserError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except ModuleNotFoundError as error:
+            raise click.ClickException(
+                f"This command needs {error.name}. The README lists the extras to install."
+            ) from error
+        except KeyboardInterrupt:
+            click.echo("Stopped. What was done so far is kept.", err=True)
+            sys.exit(130)

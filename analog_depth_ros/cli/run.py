@@ -1,0 +1,117 @@
+"""`run` and `demo`."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from analog_depth_ros.cli.options import PATH, configured, overwrite_option, source_argument
+from analog_depth_ros.config import Config
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.interrupts import uninterrupted
+from analog_depth_ros.io.files import claim
+
+if TYPE_CHECKING:
+    from analog_depth_ros.engines.engine import Engine
+
+log = logging.getLogger(__name__)
+
+DEMO_FALLBACK = "Intel/dpt-large"
+show_option = click.option("--show", is_flag=True, help="Show the preview in a window.")
+
+
+@click.command()
+@source_argument
+@click.option("--out", type=PATH, multiple=True, help="A folder, .mcap or .mp4. May be repeated.")
+@show_option
+@overwrite_option
+@configured("model", "depth", "lens", "pose", "bag")
+def run(source: str, out: Sequence[Path], show: bool, overwrite: bool, config: Config) -> None:
+    """Depth from a device, video, image folder, TUM RGB-D folder or bag."""
+    from analog_depth_ros.io.outputs import check_screen, check_suffix
+
+    if show:
+        check_screen()
+    elif not out:
+        log.info("Nothing will be kept. Pass --out or --show to see the depth.")
+    for path in out:
+        check_suffix(path)
+        claim(path, overwrite, [Path(source)])
+    _process(source, config, list(dict.fromkeys(out)), show)
+
+
+@click.command()
+@click.option("--out", type=PATH, default="demo", show_default=True, help="A folder.")
+@click.option("--frames", type=click.IntRange(1, 150), default=40, show_default=True)
+@show_option
+@overwrite_option
+@configured("model", "depth")
+def demo(out: Path, frames: int, show: bool, overwrite: bool, config: Config) -> None:
+    """A rendered analog flight through the whole pipeline."""
+    from analog_depth_ros.arrays import Size
+    from analog_depth_ros.engines.choose import open_engine, require_torch
+    from analog_depth_ros.io.outputs import check_screen
+
+    if show:
+        check_screen()
+    claim(out, overwrite)
+    require_torch()
+    from analog_depth_ros.models.load import DownloadError
+    from analog_depth_ros.sim.flight import Flight
+    from analog_depth_ros.sim.link import Link
+    from analog_depth_ros.sim.record import record
+
+    try:
+        engine = open_engine(config)
+    except DownloadError:
+        if config.model:
+            raise
+        log.warning("The hub did not give DA3-Small, so this demo uses %s.", DEMO_FALLBACK)
+        engine = open_engine(replace(config, model=DEMO_FALLBACK))
+    out.mkdir(exist_ok=True)
+    log.info("Rendering the flight into %s.", out / "flight.mcap")
+    record(out / "flight.mcap", Flight(Size(640, 480)), frames, 10, Link(strength=0.6))
+    _process(
+        str(out / "flight.mcap"), config, [out / "preview.mp4", out / "depth.mcap"], show, engine
+    )
+
+
+def _process(
+    name: str, config: Config, paths: list[Path], show: bool, engine: "Engine | None" = None
+) -> None:
+    from analog_depth_ros.engines.choose import open_engine
+    from analog_depth_ros.io.encode import Presenter
+    from analog_depth_ros.io.outputs import WindowOutput, open_output
+    from analog_depth_ros.io.sources import open_source
+    from analog_depth_ros.pipeline import Pipeline
+    from analog_depth_ros.replay import replay
+
+    states: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    total_ms = 0.0
+    with ExitStack() as stack:
+        source = stack.enter_context(open_source(name, config))
+        pipeline = Pipeline(config, engine or open_engine(config))
+        presenter = Presenter(config, pipeline.engine.spec.size)
+        outputs = [stack.enter_context(closing(open_output(path, presenter))) for path in paths]
+        outputs += [WindowOutput(presenter)] if show else []
+        for result, ms in stack.enter_context(closing(replay(pipeline, source))):
+            with uninterrupted():
+                for output in outputs:
+                    output.write(result, ms)
+            states[result.state] += 1
+            reasons[result.reason.split(":")[0]] += result.state != "metric"
+            total_ms += ms
+    if not states:
+        raise UserError(f"{name} gave no frames.")
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+    click.echo(f"{states.total()} frames at {total_ms / states.total():.0f} ms each: {counts}.")
+    if reasons := +reasons:
+        click.echo("Most frames without metres: {} ({}).".format(*reasons.most_common(1)[0]))
+    for path in paths:
+        click.echo(f"Wrote {path}")

@@ -1,0 +1,1 @@
+"""Scores, references, reconstruction and the report."""

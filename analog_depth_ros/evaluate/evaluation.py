@@ -1,0 +1,231 @@
+"""`eval` from end to end: every run over the source, and what is asked for beside them."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines.choose import open_engine
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.evaluate import metrics
+from analog_depth_ros.evaluate.matching import open_matcher
+from analog_depth_ros.evaluate.reference import Reference
+from analog_depth_ros.evaluate.score import Score, metric_view
+from analog_depth_ros.evaluate.shots import Shot, evenly, shots_of
+from analog_depth_ros.evaluate.truth import Truth
+from analog_depth_ros.frames import Frame, Result
+from analog_depth_ros.geometry.alignment import scale_and_shift
+from analog_depth_ros.geometry.views import View
+from analog_depth_ros.io.sources import Source, open_source
+from analog_depth_ros.pipeline import Pipeline
+from analog_depth_ros.replay import replay
+from analog_depth_ros.video.front import Optics
+
+log = logging.getLogger(__name__)
+
+PROTOCOL_FRAMES = 100
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    config: Config
+    noise: str = "none"
+
+
+@dataclass
+class Outcome:
+    summary: dict[str, Any]
+    timeline: list[dict[str, Any]] = field(default_factory=list)
+    examples: list[tuple[str, bytes]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    source: str
+    caps_m: Sequence[float]
+    depth_topic: str = ""
+    pass_views: int | None = None
+
+    @contextmanager
+    def _open(self, run: Run) -> Iterator[tuple[Source, Truth | None]]:
+        with open_source(self.source, run.config) as source:
+            if source.live:
+                raise UserError(f"{self.source} is a live device. Record a bag, and score that.")
+            yield _noisy(source, run.noise), Truth.of(source, self.depth_topic)
+
+    def score(self, run: Run, reference: Reference | None = None) -> Outcome:
+        with self._open(run) as (source, truth), tempfile.TemporaryDirectory() as scratch:
+            config = replace(run.config, max_range=max(run.config.max_range, *self.caps_m))
+            pipeline, score = (
+                Pipeline(config, open_engine(config)),
+                Score(self.caps_m, Path(scratch)),
+            )
+
+            def results() -> Iterator[tuple[Result, Optics]]:
+                for result, ms in replay(pipeline, source, run.name):
+                    optics = pipeline.optics if result.depth else None
+                    score.add(
+                        result, ms, truth.at(result.frame, optics) if truth and optics else None
+                    )
+                    if optics and reference:
+                        yield result, optics
+
+            sample = evenly(results(), PROTOCOL_FRAMES)
+            summary = {
+                "name": run.name,
+                "engine": str(pipeline.engine),
+                "noise": run.noise,
+            } | score.summary()
+            if truth and not summary["scored_frames"] and summary["frames"] > summary["rejected"]:
+                raise UserError(
+                    f"No true depth in {self.source} is within 20 ms of an image, or none is valid."
+                )
+            if reference:
+                summary["reference"] = self._against(reference, run, sample)
+            return Outcome(summary, score.timeline, score.examples())
+
+    def _against(
+        self, reference: Reference, run: Run, sample: list[tuple[Result, Optics]]
+    ) -> dict[str, Any]:
+        from analog_depth_ros.evaluate.joint import JointModel
+
+        if not all(optics.calibrated for _, optics in sample):
+            raise UserError(
+                f"Locating frames needs a calibration of {self.source}. Pass --calibration."
+            )
+        depths = [
+            (result.frame.stamp_ns, result.depth, optics)
+            for result, optics in sample
+            if result.depth
+        ]
+        frames = [
+            View(stamp, depth.color, depth.relative, depth.camera, np.eye(4))
+            for stamp, depth, _ in depths
+        ]
+        posed = [view for result, _ in sample if (view := metric_view(result))]
+        if not posed and (model := JointModel(run.config, self.pass_views)).multi_view:
+            posed = list(
+                model.views(Shot(stamp, depth.color, optics) for stamp, depth, optics in depths)
+            )
+        return reference.score(frames, posed)
+
+    def reference(self, name: str, config: Config, matcher: str, min_inliers: int) -> Reference:
+        """`config` names the pretrained model, and how to read the RGB-D recording."""
+        from analog_depth_ros.evaluate.joint import JointModel
+
+        matching, model = open_matcher(matcher), JointModel(config, self.pass_views)
+        with open_source(name, config) as source:
+            truth = Truth.of(source)
+            shots = (
+                shot
+                for shot in shots_of(source, config, model.spec.size, truth)
+                if shot.truth is not None
+            )
+            chosen = evenly(shots, PROTOCOL_FRAMES) if truth else []
+        if not chosen or not chosen[0].optics.calibrated:
+            raise UserError(
+                f"The reference {name} must be a TUM folder or bag with colour, depth and a calibration."
+            )
+        log.info("Running %s on %d reference frames.", model.spec.model, len(chosen))
+        if located := [shot for shot in chosen if shot.world_from_camera is not None]:
+            chosen, poses = located, [shot.world_from_camera for shot in located]
+        if model.multi_view:
+            views = list(model.views(chosen))
+            depths = [
+                metrics.aligned(view.depth, _truth(shot))
+                for view, shot in zip(views, chosen, strict=True)
+            ]
+            if not located:
+                unit_m = np.nanmedian(
+                    [
+                        np.nanmedian(depth / view.depth)
+                        for depth, view in zip(depths, views, strict=True)
+                    ]
+                )
+                poses = [view.world_from_camera.copy() for view in views]
+                for pose in poses:
+                    pose[:3, 3] *= unit_m
+        else:
+            maps = zip(model.run(chosen).depth, chosen, strict=True)
+            depths = [_fitted(depth, _truth(shot), model.spec.inverse) for depth, shot in maps]
+            poses = poses if located else [np.eye(4)] * len(chosen)
+        sensor = [
+            View(shot.stamp_ns, shot.color, _truth(shot), shot.optics.camera, np.asarray(pose))
+            for shot, pose in zip(chosen, poses, strict=True)
+        ]
+        return Reference(
+            sensor, depths, matching, min_inliers, posed=bool(located) or model.multi_view
+        )
+
+    def sweep(self, run: Run, counts: Sequence[int]) -> list[dict[str, Any]]:
+        """One joint pass for each count. All counts are scored on the frame that they all hold."""
+        from analog_depth_ros.evaluate.joint import JointModel
+
+        model = JointModel(run.config)
+        if not model.multi_view:
+            raise UserError(
+                f"{model.spec.model} sees one view at a time, so it has nothing to sweep."
+            )
+        with self._open(run) as (source, truth):
+            shots = evenly(shots_of(source, run.config, model.spec.size, truth), max(counts))
+        if len(shots) < max(counts):
+            raise UserError(
+                f"{self.source} has {len(shots)} usable frames, too few for {max(counts)} views."
+            )
+        model.run(shots[:1])  # the first pass pays for start-up
+        rows = []
+        for count in sorted(counts):
+            chosen, start = evenly(shots, count), time.perf_counter()
+            depths = model.run(chosen).depth
+            seconds = time.perf_counter() - start
+            pairs = [
+                metrics.scored(metrics.aligned(depth, shot.truth), shot.truth, self.caps_m[0])
+                for depth, shot in zip(depths, chosen, strict=True)
+                if shot.truth is not None
+            ]
+            errors = [metrics.errors(*pair) for pair in pairs if pair[0].size]
+            first = errors[:1] if chosen[0].truth is not None else []
+            rows.append(
+                {
+                    "views": count,
+                    "seconds": seconds,
+                    "aligned": metrics.mean_errors(errors),
+                    "first_frame": metrics.mean_errors(first),
+                }
+            )
+        return rows
+
+
+def _truth(shot: Shot) -> Array:
+    assert shot.truth is not None
+    return shot.truth
+
+
+def _fitted(depth: Array, truth: Array, is_inverse: bool) -> Array:
+    if not is_inverse:
+        return metrics.aligned(depth, truth)
+    scale, shift = scale_and_shift(depth, truth)
+    nearness = scale * depth + shift
+    return 1 / np.where(nearness > 0, nearness, np.float32(np.nan))
+
+
+def _noisy(source: Source, noise: str) -> Source:
+    if noise == "none":
+        return source
+    from analog_depth_ros.sim.link import Link
+
+    link = Link()  # seeded, so that every run meets the same faults
+    events = (
+        replace(event, image=link(event.image)) if isinstance(event, Frame) else event
+        for event in source.events
+    )
+    return replace(source, events=events)

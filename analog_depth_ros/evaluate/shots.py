@@ -1,0 +1,75 @@
+"""Rectified pictures of a recording, for the work that takes many of them at once."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.config import Config
+from analog_depth_ros.evaluate.truth import Truth
+from analog_depth_ros.geometry.poses import Pose
+from analog_depth_ros.io.sources import Source
+from analog_depth_ros.scale.odometry import Odometry, camera_mount
+from analog_depth_ros.scale.tracker import Tracker
+from analog_depth_ros.video.front import Front, NoPictureError, Optics
+from analog_depth_ros.window import Keyframes
+
+T = TypeVar("T")
+
+
+class Shot(NamedTuple):
+    stamp_ns: int
+    color: Array
+    optics: Optics
+    truth: Array | None = None
+    world_from_camera: Array | None = None
+
+
+def shots_of(
+    source: Source, config: Config, size: Size, truth: Truth | None = None
+) -> Iterator[Shot]:
+    front, odometry = Front(config, size), Odometry(camera_mount(config))
+    with tqdm(total=source.count, unit="frame", disable=None) as progress:
+        for event in source.events:
+            if isinstance(event, Pose):
+                odometry.add(event)
+                continue
+            progress.update()
+            try:
+                picture = front.prepare(event)
+            except NoPictureError:
+                continue
+            pose = odometry.pose(event.stamp_ns - config.latency_ns)
+            yield Shot(
+                event.stamp_ns,
+                picture.color,
+                picture.optics,
+                truth and truth.at(event, picture.optics),
+                pose,
+            )
+
+
+def moving(shots: Iterable[Shot]) -> Iterator[Shot]:
+    """The shots that the window would keep: apart in both time and motion."""
+    optics = None
+    for shot in shots:
+        if first := shot.optics is not optics:
+            optics, keyframes = shot.optics, Keyframes()
+            tracker = Tracker(shot.optics.camera, shot.optics.masked)
+        if keyframes.take(shot.stamp_ns, tracker.step(shot.color)) or first:
+            yield shot
+
+
+def evenly(items: Iterable[T], most: int) -> list[T]:
+    """At most so many, spread over a stream of unknown length, holding at most twice as many."""
+    kept: list[T] = []
+    stride = 1
+    for index, item in enumerate(items):
+        if index % stride == 0:
+            kept.append(item)
+            if len(kept) > 2 * most:
+                kept, stride = kept[::2], 2 * stride
+    picks = np.linspace(0, len(kept) - 1, min(most, len(kept))).round().astype(int)
+    return [kept[index] for index in picks]

@@ -1,0 +1,52 @@
+"""What goes into the pipeline, and what comes out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.geometry.camera import Camera
+
+SECOND = 1_000_000_000  # stamps are whole nanoseconds, so that outputs carry them unchanged
+DEFAULT_FRAME_ID = "camera_optical_frame"
+
+State = Literal["metric", "relative", "rejected"]
+
+
+@dataclass(frozen=True)
+class Frame:
+    stamp_ns: int
+    image: Array  # (H, W, 3) RGB uint8
+    camera: Camera | None = None
+    frame_id: str = DEFAULT_FRAME_ID
+
+
+@dataclass(frozen=True)
+class Depth:
+    """Maps of one pinhole camera. NaN is unknown, and +Inf is beyond range."""
+
+    camera: Camera
+    color: Array  # (H, W, 3) RGB uint8
+    relative: Array  # (H, W) float32, in an arbitrary but steady unit
+    confidence: Array  # (H, W) float32, the model's own: from 1 up, and no probability
+    metres: Array | None = None  # (H, W) float32
+    scale_sigma: float | None = None  # the relative uncertainty of the metres
+    world_from_camera: Array | None = None  # from odometry
+
+
+@dataclass(frozen=True)
+class Result:
+    frame: Frame
+    reason: str = ""  # why the state is not `metric`
+    depth: Depth | None = None
+
+    @property
+    def state(self) -> State:
+        if self.depth is None:
+            return "rejected"
+        return "relative" if self.depth.metres is None else "metric"
+
+
+def stamp_text(stamp_ns: int) -> str:
+    """Seconds with six decimals, without a detour through floats."""
+    seconds, micros = divmod((abs(stamp_ns) + 500) // 1000, 1_000_000)
+    return f"{'-' * (stamp_ns < 0)}{seconds}.{micros:06d}"

@@ -1,0 +1,1 @@
+"""Sources, outputs, calibration files and the fields of ROS messages."""

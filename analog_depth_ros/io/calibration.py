@@ -1,0 +1,92 @@
+"""Calibration files: ROS YAML both ways; Kalibr chains and Gyroflow lens profiles in."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from analog_depth_ros.arrays import Size
+from analog_depth_ros.errors import UserError, explained
+from analog_depth_ros.geometry.camera import Camera
+from analog_depth_ros.io.files import atomic
+from analog_depth_ros.io.text import read_yaml
+
+KALIBR_MODELS = {"radtan": "plumb_bob", "equidistant": "equidistant", "none": "plumb_bob"}
+
+
+def read_calibration(file: Path) -> Camera:
+    content = read_yaml(file)  # JSON is YAML too
+    kinds = KeyError, ValueError, TypeError, IndexError, UserError
+    with explained(f"{file} is not a usable calibration", *kinds):
+        if "fisheye_params" in content:
+            return _from_gyroflow(content)
+        if "cam0" in content:
+            return _from_kalibr(content["cam0"])
+        return camera_from_matrix(
+            Size(int(content["image_width"]), int(content["image_height"])),
+            content["camera_matrix"]["data"],
+            content.get("distortion_model") or "",
+            content["distortion_coefficients"]["data"],
+        )
+
+
+def camera_from_matrix(size: Size, matrix: Any, model: str, distortion: Any) -> Camera:
+    fx, _, cx, _, fy, cy, *_ = np.asarray(matrix, float).reshape(9).tolist()
+    coefficients = tuple(np.asarray(distortion, float).reshape(-1).tolist())
+    model = model or ("rational_polynomial" if len(coefficients) > 5 else "plumb_bob")
+    return Camera(
+        size, fx, fy, cx, cy, "equidistant" if model == "fisheye" else model, coefficients
+    )
+
+
+def _from_kalibr(cam: dict[str, Any]) -> Camera:
+    if cam["camera_model"] != "pinhole" or cam["distortion_model"] not in KALIBR_MODELS:
+        found = f"{cam['camera_model']}-{cam['distortion_model']}"
+        raise ValueError(f"it is {found}; calibrate with pinhole-radtan or pinhole-equi")
+    fx, fy, cx, cy = map(float, cam["intrinsics"])
+    model, distortion = KALIBR_MODELS[cam["distortion_model"]], cam["distortion_coeffs"]
+    return Camera(
+        Size(*map(int, cam["resolution"])), fx, fy, cx, cy, model, (*map(float, distortion),)
+    )
+
+
+def _from_gyroflow(profile: dict[str, Any]) -> Camera:
+    if profile.get("distortion_model") not in (None, "opencv_fisheye") or profile.get(
+        "digital_lens"
+    ):
+        raise ValueError("only Gyroflow's opencv_fisheye model, with no digital lens, is read")
+    if any(
+        profile.get(f"input_{way}_stretch") not in (None, 0, 1)
+        for way in ("horizontal", "vertical")
+    ):
+        raise ValueError("it was made for a stretched picture; use `analog-depth calibrate`")
+    size, lens = profile["calib_dimension"], profile["fisheye_params"]
+    return camera_from_matrix(
+        Size(int(size["w"]), int(size["h"])),
+        lens["camera_matrix"],
+        "equidistant",
+        lens["distortion_coeffs"],
+    )
+
+
+def write_calibration(file: Path, camera: Camera, comment: str = "") -> None:
+    lines = [f"# {comment}"] if comment else []
+    lines += [
+        f"image_width: {camera.size.width}",
+        f"image_height: {camera.size.height}",
+        "camera_name: camera",
+        f"distortion_model: {camera.model}",
+    ]
+    matrices = {
+        "camera_matrix": camera.matrix,
+        "distortion_coefficients": np.array([camera.distortion]),
+        "rectification_matrix": np.eye(3),
+        "projection_matrix": camera.matrix @ np.eye(3, 4),
+    }
+    for name, matrix in matrices.items():
+        # Never with an exponent, which YAML 1.1 readers take for text.
+        data = ", ".join(np.format_float_positional(value, trim="0") for value in matrix.flat)
+        rows, columns = matrix.shape
+        lines += [f"{name}:", f"  rows: {rows}", f"  cols: {columns}", f"  data: [{data}]"]
+    with atomic(file) as partial:
+        partial.write_text("\n".join(lines) + "\n")

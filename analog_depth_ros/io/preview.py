@@ -1,0 +1,53 @@
+"""The picture beside its depth, for people."""
+
+import cv2
+import numpy as np
+
+from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.frames import Result
+
+NEAREST_M = 0.4
+UNKNOWN = 60, 60, 60
+PALETTE = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO).reshape(256, 1, 3)
+PALETTE = np.ascontiguousarray(PALETTE[..., ::-1])
+PALETTE[0] = UNKNOWN
+
+
+def colourise(depth: Array, near: float, far: float) -> Array:
+    """Red at `near` to blue at `far`, in equal ratios. NaN is grey."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = np.log(depth * np.float32(1 / far)) * np.float32(
+            1 / np.log(near / max(far, 1.01 * near))
+        )
+    levels = np.fmax(12 + 235 * share.clip(0, 1), 0).astype(np.uint8)
+    return cv2.applyColorMap(levels, PALETTE)
+
+
+def spread(depth: Array) -> tuple[float, float]:
+    sample = depth[::8, ::8]
+    finite = sample[np.isfinite(sample) & (sample > 0)]
+    near, far = np.quantile(finite, [0.02, 0.98]) if finite.size else (1, 2)
+    return float(near), float(far)
+
+
+def preview(result: Result, size: Size, max_range_m: float) -> Array:
+    """RGB, twice as wide as `size`."""
+    depth = result.depth
+    if depth is None:
+        left = cv2.resize(result.frame.image, size, interpolation=cv2.INTER_AREA)
+        right, label = np.zeros_like(left), f"NO DEPTH: {result.reason}"
+    elif depth.metres is None:
+        left, right = depth.color, colourise(depth.relative, *spread(depth.relative))
+        label = f"RELATIVE, not metres: {result.reason}"
+    else:
+        left, right = depth.color, colourise(depth.metres, NEAREST_M, max_range_m)
+        label = f"METRES: red {NEAREST_M:g} m, blue {max_range_m:g} m"
+        label += f", within {depth.scale_sigma:.0%}" if depth.scale_sigma else ""
+    both = cv2.hconcat([left, right])
+    scale = size.width / 1000
+    both[: round(44 * scale)] //= 3
+    origin = round(12 * scale), round(31 * scale)
+    cv2.putText(
+        both, label, origin, cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA
+    )
+    return both

@@ -1,0 +1,106 @@
+"""The whole job. It reads no clock and knows nothing of ROS, so a replay gives what a flight gave.
+
+frame -> signal check, field, rectify -> network over the window -> steady unit -> metres -> clean
+"""
+
+import numpy as np
+
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines.engine import Engine
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.frames import SECOND, Depth, Frame, Result
+from analog_depth_ros.geometry.cleaning import unreliable
+from analog_depth_ros.scale.anchoring import at_tracks, normalised_nearness, relative_depth
+from analog_depth_ros.scale.metres import Metres, Scale
+from analog_depth_ros.scale.odometry import Odometry, camera_mount
+from analog_depth_ros.scale.structure import Anchor, Structure
+from analog_depth_ros.scale.tracker import Tracker
+from analog_depth_ros.video.front import Front, NoPictureError, Optics, Picture
+from analog_depth_ros.window import Keyframes
+
+MAX_PAUSE_NS = 5 * SECOND
+
+
+class Pipeline:
+    def __init__(self, config: Config, engine: Engine, odometry: Odometry | None = None) -> None:
+        if config.scale == "model" and not engine.spec.metric_focal_px:
+            raise UserError(
+                f"{engine.spec.model} gives no metres of its own. Use odometry for the scale, "
+                "or a metric model such as depth-anything/DA3METRIC-LARGE."
+            )
+        self.config, self.engine = config, engine
+        self.odometry = odometry or Odometry(camera_mount(config))
+        self.front = Front(config, engine.spec.size)
+        self.optics: Optics | None = None  # None until the next picture starts a new history
+        self._seen_ns: int | None = None
+        self._used_ns = 0
+        self._keep_pending = False
+
+    def step(self, frame: Frame) -> Result:
+        self.settle()
+        seen_ns, self._seen_ns = self._seen_ns, frame.stamp_ns
+        if frame.stamp_ns == seen_ns:
+            return Result(frame, "the stamp repeats" if seen_ns else "the driver sets no stamps")
+        try:
+            picture = self.front.prepare(frame)
+        except NoPictureError as fault:
+            return Result(frame, str(fault))
+        if (
+            picture.optics is not self.optics
+            or not 0 < frame.stamp_ns - self._used_ns < MAX_PAUSE_NS
+        ):
+            self._restart(picture.optics)
+        self._used_ns = frame.stamp_ns
+
+        prediction = self.engine.infer(picture.color)
+        normalised = normalised_nearness(prediction.depth, self.engine.spec.inverse)
+        if normalised is None:
+            self.reset()
+            return Result(frame, "the engine gave invalid depth")
+        nearness, median_nearness = normalised
+        camera = picture.optics.camera
+        tracks = self._tracker.step(picture.color)
+        self._keep_pending = self._keyframes.take(frame.stamp_ns, tracks)
+        anchor = self._structure.step(frame.stamp_ns, tracks, at_tracks(nearness, camera, tracks))
+        scale = self._scale(frame.stamp_ns, picture, anchor, median_nearness)
+
+        relative = relative_depth(nearness, anchor)
+        relative[unreliable(relative, prediction.confidence)] = np.nan
+        if picture.optics.masked is not None:
+            relative[picture.optics.masked] = np.nan
+        metres = None
+        if scale.metres_per_unit is not None:
+            metres = relative * np.float32(scale.metres_per_unit)
+            metres[metres > self.config.max_range] = np.inf
+        pose = self.odometry.pose(frame.stamp_ns - self.config.latency_ns)
+        depth = Depth(
+            camera, picture.color, relative, prediction.confidence, metres, scale.sigma, pose
+        )
+        return Result(frame, scale.reason, depth)
+
+    def settle(self) -> None:
+        """The last frame's keyframe work. Call it once that frame is out, or `step` will."""
+        if self._keep_pending:
+            self._keep_pending = False
+            self.engine.keep()
+
+    def reset(self) -> None:
+        self.optics, self._keep_pending = None, False
+
+    def _restart(self, optics: Optics) -> None:
+        self.optics = optics
+        self.engine.reset()
+        self._tracker = Tracker(optics.camera, optics.masked)
+        self._keyframes = Keyframes()
+        self._structure = Structure(free_shift=self.engine.spec.inverse)
+        self._metres = Metres(self.odometry, self.config.latency_ns)
+
+    def _scale(
+        self, stamp_ns: int, picture: Picture, anchor: Anchor, median_nearness: float
+    ) -> Scale:
+        if not picture.optics.calibrated:
+            return Scale(reason="no calibration")
+        if self.config.scale == "model":
+            median_m = picture.optics.camera.fx / self.engine.spec.metric_focal_px / median_nearness
+            return Scale(median_m / anchor.median_depth)
+        return self._metres.step(stamp_ns, anchor, picture.repeated)

@@ -1,0 +1,73 @@
+"""A capture device or a recording as `image` and `camera_info`."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from analog_depth_ros.arrays import Size
+from analog_depth_ros.errors import UserError, explained
+from analog_depth_ros.frames import SECOND, Frame
+from analog_depth_ros.io.calibration import read_calibration
+from analog_depth_ros.io.encode import CAMERA_INFO, IMAGE, Messages
+from analog_depth_ros.io.sources import open_source
+from analog_depth_ros.ros.base import QUEUE, ConfiguredNode, make, message_type, run_node
+from analog_depth_ros.video.rectify import fitted_camera
+
+RETRY_S = 0.5
+
+
+class CameraNode(ConfiguredNode):
+    def __init__(self) -> None:
+        super().__init__("camera_node", "camera")
+        file = self.config.calibration
+        self._calibration = read_calibration(Path(file).expanduser()) if file else None
+        self._images = self.create_publisher(message_type(IMAGE), "image", QUEUE)
+        self._infos = self.create_publisher(message_type(CAMERA_INFO), "camera_info", QUEUE)
+
+    def work(self) -> None:
+        source = Path(self.config.source).expanduser()
+        is_device = source.is_char_device() or source.parts[:2] == ("/", "dev")
+        while not self.stopping.is_set():
+            try:
+                self._play()
+            except UserError as error:
+                if not is_device:
+                    raise
+                self.warn_once_in_a_while(f"{error} Trying again.")
+                self.stopping.wait(RETRY_S)
+            if not is_device and not self.config.loop:
+                self.get_logger().info(f"{source} has ended.")
+                self.stopping.wait()
+
+    def _play(self) -> None:
+        with open_source(self.config.source, replace(self.config, odometry="none")) as source:
+            due, last_ns, period_s = time.monotonic(), None, 1 / 30
+            for frame in source.frames:
+                if not source.live and last_ns is not None:
+                    period_s = min(1.0, max(0.0, (frame.stamp_ns - last_ns) / SECOND))
+                    due = max(due + period_s, time.monotonic() - period_s)
+                if self.stopping.wait(due - time.monotonic()):
+                    return
+                last_ns = frame.stamp_ns
+                self._publish(frame, (time.time_ns() - frame.stamp_ns) * source.live)
+            self.stopping.wait(period_s)
+
+    def _publish(self, frame: Frame, age_ns: int) -> None:
+        stamp_ns = max(0, self.get_clock().now().nanoseconds - age_ns)
+        messages, size = Messages(make, stamp_ns, self.config.frame_id), Size.of(frame.image)
+        if camera := self._calibration or frame.camera:
+            with explained("Cannot use this video", UserError):
+                info = messages.camera_info(fitted_camera(camera, size))
+        else:  # all zeros says "not calibrated"
+            info = make(CAMERA_INFO, header=messages.header, width=size.width, height=size.height)
+        self._infos.publish(info)
+        if self._images.get_subscription_count():
+            self._images.publish(messages.image(frame.image))
+
+
+def main() -> None:
+    run_node(CameraNode)
+
+
+if __name__ == "__main__":
+    main()

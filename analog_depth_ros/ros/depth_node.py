@@ -1,0 +1,107 @@
+"""Images in; depth, clouds and a preview out."""
+
+import time
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+
+from analog_depth_ros.engines.choose import open_engine
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.frames import Result
+from analog_depth_ros.io.decode import frame_of
+from analog_depth_ros.io.encode import COMPRESSED_IMAGE, IMAGE, OUTPUT_TOPICS, Presenter
+from analog_depth_ros.latest import Latest
+from analog_depth_ros.pipeline import Pipeline
+from analog_depth_ros.replay import HOW_TO_GET_METRES, lacks_inputs
+from analog_depth_ros.ros.base import QUEUE, ConfiguredNode, make, message_type, run_node
+from analog_depth_ros.ros.health import Health
+from analog_depth_ros.ros.inputs import CameraInput, Follower, OdometryInput, steady_timer
+
+DIAGNOSTICS_PERIOD_S = 0.25
+
+
+class DepthNode(ConfiguredNode):
+    def __init__(self) -> None:
+        super().__init__("depth_node", "model", "depth", "lens", "pose")
+        self._image_topic = image = self.resolve_topic_name("image")
+        self._waiting: Latest[tuple[Any, float]] = Latest()
+        self._health = Health(image)
+        self._outputs = {
+            topic: self.create_publisher(message_type(kind), topic, QUEUE)
+            for topic, kind in OUTPUT_TOPICS.items()
+        }
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        # As with image_transport, remapping `image` takes its companions along.
+        beside = image.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
+        self._info = CameraInput(self, self._remapped_or("camera_info", beside))
+        self._poses = OdometryInput(self)
+        images = ["image", *self._remapped_or("image/compressed", f"{image}/compressed")]
+        Follower(self, images, [IMAGE, COMPRESSED_IMAGE], self._receive)
+        steady_timer(self, DIAGNOSTICS_PERIOD_S, self._report)
+
+    def _remapped_or(self, name: str, companion: str) -> list[str]:
+        remapped = self.resolve_topic_name(name) != self.resolve_topic_name(name, only_expand=True)
+        return [name] if remapped else [companion, name]
+
+    def _receive(self, message: Any) -> None:
+        self._health.arrived = time.monotonic()
+        self._waiting.put((message, self._health.arrived))
+
+    def _report(self) -> None:
+        name = self.get_fully_qualified_name().lstrip("/")
+        report = DiagnosticArray(status=[self._health.status(name, self._waiting.dropped)])
+        report.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(report)
+
+    def work(self) -> None:
+        pipeline = self.open_pipeline()
+        presenter = Presenter(self.config, pipeline.engine.spec.size)
+        self._health.engine = str(pipeline.engine)
+        self.get_logger().info(f"Waiting for images on {self._image_topic}.")
+        while not self.stopping.is_set():
+            waiting = self._waiting.take(timeout_s=0.2)
+            listeners = (*self._outputs.values(), self._diagnostics)
+            if waiting and any(publisher.get_subscription_count() for publisher in listeners):
+                self._process(pipeline, presenter, *waiting)
+
+    def open_pipeline(self) -> Pipeline:
+        return Pipeline(self.config, open_engine(self.config), self._poses.odometry)
+
+    def _process(
+        self, pipeline: Pipeline, presenter: Presenter, message: Any, arrived: float
+    ) -> None:
+        self._health.busy_since = time.monotonic()
+        try:
+            frame = frame_of(message, self._info.camera)
+            self._poses.catch_up(frame.stamp_ns)
+            result = pipeline.step(frame)
+            self._publish(presenter, result)
+            self._health.finished(
+                arrived, result.state, result.reason, result.depth and result.depth.scale_sigma
+            )
+            pipeline.settle()
+        except Exception as error:  # in flight, the next frame deserves its chance
+            reason = (
+                str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+            )
+            if not isinstance(error, UserError):
+                pipeline.reset()
+            self._health.finished(arrived, "rejected", reason)
+            self.warn_once_in_a_while(f"Dropped a frame: {reason}")
+        self._health.busy_since = None
+
+    def _publish(self, presenter: Presenter, result: Result) -> None:
+        for topic, publisher in self._outputs.items():
+            if publisher.get_subscription_count():
+                if (message := presenter.message(make, topic, result)) is not None:
+                    publisher.publish(message)
+        if lacks_inputs(result):
+            self.get_logger().info(HOW_TO_GET_METRES.format(result.reason), once=True)
+
+
+def main() -> None:
+    run_node(DepthNode)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""What the depth node says about itself on /diagnostics."""
+
+import statistics
+import time
+from collections import deque
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
+
+SILENCE_S = 0.6
+STALL_S = 0.6  # or three usual frames, on a slow computer
+LEVELS = {
+    "metric": DiagnosticStatus.OK,
+    "relative": DiagnosticStatus.WARN,
+    "loading": DiagnosticStatus.WARN,
+    "waiting": DiagnosticStatus.WARN,
+    "rejected": DiagnosticStatus.ERROR,
+    "stalled": DiagnosticStatus.ERROR,
+}
+
+
+class Health:
+    """Written by the working thread and read by the executor's. Times are monotonic seconds."""
+
+    def __init__(self, image_topic: str) -> None:
+        self._image_topic = image_topic
+        self.engine = ""
+        self.arrived: float | None = None
+        self.busy_since: float | None = None
+        self._verdict: tuple[str, str, float | None] = (
+            "waiting",
+            "the first frame is under way",
+            None,
+        )
+        self._recent: deque[tuple[float, float]] = deque(maxlen=30)  # finished at, and latency
+
+    def finished(self, arrived: float, state: str, reason: str, sigma: float | None = None) -> None:
+        now = time.monotonic()
+        self._verdict = state, reason, sigma
+        self._recent.append((now, now - arrived))
+
+    def status(self, name: str, dropped: int) -> Any:
+        now, recent, busy_since = time.monotonic(), self._recent.copy(), self.busy_since
+        state, reason, sigma = self._verdict
+        latency = statistics.median(each for _, each in recent) if recent else 0.0
+        rate = (len(recent) - 1) / (recent[-1][0] - recent[0][0]) if len(recent) > 1 else 0.0
+        if self.arrived is None:
+            state, reason = "waiting", f"no image on {self._image_topic}"
+        elif now - self.arrived > SILENCE_S:
+            state, reason = (
+                "waiting",
+                f"no image on {self._image_topic} for {now - self.arrived:.1f} s",
+            )
+        elif (
+            busy_since
+            and recent
+            and now - busy_since > max(STALL_S, 3 * max(each for _, each in recent))
+        ):
+            state, reason = "stalled", f"the engine has not answered for {now - busy_since:.1f} s"
+        if not self.engine:
+            state, reason = (
+                "loading",
+                "loading the model" + (f"; {reason}" if self.arrived is None else ""),
+            )
+        working = state in ("metric", "relative", "rejected")
+        values = {
+            "state": state,
+            "reason": reason,
+            "scale_sigma": f"{sigma:.3f}" if sigma and working else "",
+            "rate_hz": f"{rate * working:.1f}",
+            "latency_ms": f"{1000 * latency:.1f}",
+            "dropped_frames": str(dropped),
+        }
+        return DiagnosticStatus(
+            level=DiagnosticStatus.ERROR if state == "waiting" and recent else LEVELS[state],
+            name=name,
+            message=f"{state}: {reason}" if reason else state,
+            hardware_id=self.engine,
+            values=[KeyValue(key=key, value=value) for key, value in values.items()],
+        )

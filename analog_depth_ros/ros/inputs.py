@@ -1,0 +1,107 @@
+"""Subscriptions that fit themselves to whoever publishes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.clock import Clock, ClockType
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.geometry.camera import Camera
+from analog_depth_ros.io.decode import camera_of, pose_of
+from analog_depth_ros.io.encode import CAMERA_INFO, ODOMETRY, POSE
+from analog_depth_ros.io.sources import Trajectory
+from analog_depth_ros.ros.base import ConfiguredNode, message_type
+from analog_depth_ros.scale.odometry import Odometry, camera_mount
+
+POLL_S = 0.1
+
+
+def steady_timer(node: ConfiguredNode, period_s: float, callback: Callable[[], None]) -> None:
+    """Runs also while simulated time stands still."""
+    node.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+
+class Follower:
+    """Listens to the first of some topics that has a publisher, in that publisher's terms.
+
+    A reliable subscriber hears nothing from a best-effort publisher, and a best-effort one loses
+    most large messages. So neither is right for every driver.
+    """
+
+    def __init__(
+        self,
+        node: ConfiguredNode,
+        topics: list[str],
+        kinds: list[str],
+        callback: Callable[[Any], None],
+        depth: int = 1,
+        latched: bool = False,
+    ) -> None:
+        self._node, self._topics, self._kinds = node, topics, kinds
+        self._callback, self._depth, self._latched = callback, depth, latched
+        self._terms, self._subscription = (topics[0], kinds[0], False, False), None
+        self._subscribe()
+        steady_timer(node, POLL_S, self._poll)
+
+    def _poll(self) -> None:
+        for topic in self._topics:
+            found = self._node.get_publishers_info_by_topic(self._node.resolve_topic_name(topic))
+            if found := [info for info in found if info.topic_type in self._kinds]:
+                offers = [info.qos_profile for info in found]
+                reliable = all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offers)
+                latched = all(qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offers)
+                terms = topic, found[0].topic_type, reliable, latched and self._latched
+                if terms != self._terms:
+                    self._terms = terms
+                    self._subscribe()
+                return
+
+    def _subscribe(self) -> None:
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+        topic, kind, reliable, latched = self._terms
+        qos = QoSProfile(
+            depth=self._depth,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        self._subscription = self._node.create_subscription(
+            message_type(kind), topic, self._callback, qos
+        )
+
+
+class CameraInput:
+    """The newest calibration on a CameraInfo topic."""
+
+    def __init__(self, node: ConfiguredNode, topics: list[str]) -> None:
+        self.camera: Camera | None = None
+        self._node = node
+        Follower(node, topics, [CAMERA_INFO], self._receive, latched=True)
+
+    def _receive(self, info: Any) -> None:
+        try:
+            self.camera = camera_of(info)
+        except UserError as error:
+            self.camera = None
+            self._node.warn_once_in_a_while(f"Ignoring camera_info: {error}.")
+
+
+class OdometryInput:
+    """Fills an `Odometry` from wherever the `odometry` setting points."""
+
+    def __init__(self, node: ConfiguredNode) -> None:
+        self.odometry = Odometry(camera_mount(node.config))
+        self._trajectory, name = Trajectory.named_by(node.config), node.config.odometry
+        if not self._trajectory and name != "none":
+            Follower(
+                node, [name] if name else ["odom", "pose"], [ODOMETRY, POSE], self._receive, 100
+            )
+
+    def _receive(self, message: Any) -> None:
+        if pose := pose_of(message):
+            self.odometry.add(pose)
+
+    def catch_up(self, stamp_ns: int) -> None:
+        for pose in self._trajectory.until(stamp_ns) if self._trajectory else ():
+            self.odometry.add(pose)

@@ -1,0 +1,1 @@
+"""From the model's unit to a steady one, and from there to metres."""

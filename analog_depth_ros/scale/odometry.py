@@ -1,0 +1,120 @@
+"""Recent poses, and the camera's pose at any moment among them."""
+
+import threading
+from bisect import bisect_left
+
+import numpy as np
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.config import Config
+from analog_depth_ros.frames import SECOND
+from analog_depth_ros.geometry.poses import (
+    Pose,
+    mount,
+    rigid,
+    rotation_from_vector,
+    vector_from_rotation,
+)
+
+HISTORY_NS = 12 * SECOND
+MAX_GAP_NS = SECOND // 2
+MAX_EXTRAPOLATION_NS = SECOND // 10
+JUMP_M, JUMP_RAD = 0.25, 0.35  # beyond what the last step and a hard manoeuvre explain
+MAX_ACCELERATION, MAX_TURN_RATE = 10.0, 12.0
+
+
+def camera_mount(config: Config) -> Array:
+    return mount(config.camera_tilt_deg, (config.camera_x, config.camera_y, config.camera_z))
+
+
+class Odometry:
+    """One unbroken run of poses: a jump, a gap or a step back in time starts another.
+
+    `add` may be called from another thread than the rest.
+    """
+
+    def __init__(self, body_from_camera: Array) -> None:
+        self._body_from_camera = body_from_camera
+        self._lock = threading.Lock()
+        self._stamps: list[int] = []
+        self._poses: list[Array] = []
+        self._velocity: Array | None = None
+        self._break = ""
+
+    def add(self, pose: Pose) -> None:
+        matrix = pose.matrix if pose.optical else pose.matrix @ self._body_from_camera
+        with self._lock:
+            if self._stamps:
+                if -MAX_EXTRAPOLATION_NS < pose.stamp_ns - self._stamps[-1] <= 0:
+                    return  # repeated, or overtaken on the way
+                if cause := self._broken_by(pose.stamp_ns, matrix):
+                    self._stamps, self._poses, self._velocity, self._break = [], [], None, cause
+            self._stamps.append(pose.stamp_ns)
+            self._poses.append(matrix)
+            stale = bisect_left(self._stamps, pose.stamp_ns - HISTORY_NS)
+            del self._stamps[:stale], self._poses[:stale]
+
+    def _broken_by(self, stamp_ns: int, matrix: Array) -> str:
+        seconds, last = (stamp_ns - self._stamps[-1]) / SECOND, self._poses[-1]
+        if seconds < 0:
+            return f"odometry went back {-seconds:.2f} s in time"
+        if seconds * SECOND > MAX_GAP_NS * 1.01:
+            return f"odometry had a gap of {seconds:.2f} s"
+        step = matrix[:3, 3] - last[:3, 3]
+        surprise = (
+            0.0 if self._velocity is None else np.linalg.norm(step - self._velocity * seconds)
+        )
+        if surprise > JUMP_M + MAX_ACCELERATION * seconds**2 / 2:
+            return f"odometry jumped by {surprise:.2f} m"
+        turn = np.arccos(min(1.0, max(-1.0, (np.vdot(last[:3, :3], matrix[:3, :3]) - 1) / 2)))
+        if turn > JUMP_RAD + MAX_TURN_RATE * seconds:
+            return f"odometry jumped by {np.degrees(turn):.0f} degrees"
+        self._velocity = step / max(seconds, 0.02)  # or stamps in a burst would magnify noise
+        return ""
+
+    def missing(self, stamp_ns: int) -> str:
+        """Why there is no pose for this moment, or nothing if there is one."""
+        with self._lock:
+            if not self._stamps:
+                return "no odometry"
+            early, late = self._stamps[0] - stamp_ns, stamp_ns - self._stamps[-1]
+        if late > MAX_EXTRAPOLATION_NS:
+            return (
+                f"odometry is {late / SECOND:.2f} s behind the image: stopped, or on another clock"
+            )
+        if early > 0:
+            ahead = (
+                f"odometry is {early / SECOND:.2f} s ahead of the image: late, or on another clock"
+            )
+            return self._break if self._break and early < SECOND else ahead
+        return ""
+
+    def pose(self, stamp_ns: int) -> Array | None:
+        return None if self.missing(stamp_ns) else self.at(np.array([stamp_ns]))[0][0]
+
+    def at(self, stamps_ns: Array) -> tuple[Array, Array]:
+        """world_from_camera (..., 4, 4) at each stamp, and whether the run covers that stamp."""
+        with self._lock:
+            first = max(0, bisect_left(self._stamps, int(stamps_ns.min())) - 2)
+            stamps = np.array(self._stamps[first:])
+            after = np.searchsorted(stamps, stamps_ns).clip(
+                min(1, len(stamps) - 1), len(stamps) - 1
+            )
+            before = np.maximum(after - 1, 0)
+            # Past the end, a longer base keeps noise between close samples from being magnified.
+            base = np.searchsorted(stamps, 2 * stamps[-1] - stamps_ns, "right") - 1
+            before = np.minimum(before, np.maximum(base, 0))
+            a, b = (
+                np.array([self._poses[first + index] for index in side.flat]).reshape(
+                    *side.shape, 4, 4
+                )
+                for side in (before, after)
+            )
+        reach = stamps_ns.clip(stamps[0] - MAX_EXTRAPOLATION_NS, stamps[-1] + MAX_EXTRAPOLATION_NS)
+        share = ((reach - stamps[before]) / np.maximum(stamps[after] - stamps[before], 1))[
+            ..., None
+        ]
+        turn = vector_from_rotation(a[..., :3, :3].swapaxes(-1, -2) @ b[..., :3, :3])
+        position = a[..., :3, 3] + share * (b[..., :3, 3] - a[..., :3, 3])
+        covered = (stamps_ns >= stamps[0]) & (reach == stamps_ns)
+        return rigid(a[..., :3, :3] @ rotation_from_vector(share * turn), position), covered

@@ -1,0 +1,64 @@
+"""Masks of what travels with the camera: overlay text, propellers and ducts. Black is masked."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.io.images import read_image
+from analog_depth_ros.video.rectify import same_picture
+
+MIN_VIEWS = 10
+
+
+def read_mask(file: Path) -> Array:
+    """uint8: 255 where the picture is used, 0 where it is not."""
+    grey = cv2.cvtColor(read_image(file), cv2.COLOR_RGB2GRAY)
+    valid = np.where(grey > (127 if grey.max() > 1 else 0), 255, 0).astype(np.uint8)
+    if valid.mean() < 0.2 * 255:
+        raise UserError(f"{file} masks over 80% of the picture. Paint black only what must go.")
+    return valid
+
+
+def fitted_mask(valid: Array, size: Size) -> Array:
+    if not same_picture(Size.of(valid), size):
+        raise UserError(f"the mask is {Size.of(valid)}, and the picture is {size}, another shape")
+    whole = cv2.resize(valid, size, interpolation=cv2.INTER_AREA) == 255
+    return whole.astype(np.uint8) * np.uint8(255)
+
+
+def propose_mask(images: Iterable[Array]) -> Array:
+    """Mask what stays while the scene moves: edges that hold their place, and unchanging areas."""
+    count, last = 0, None
+    for image in images:
+        grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+        if last is not None and (
+            grey.shape != last.shape or cv2.blur(grey - last, (15, 15)).std() < 8
+        ):
+            continue  # only new views count, or a wait on the ground would mask the room
+        last = grey
+        slope = np.stack([cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)]) / 8
+        # Clipped, so that one frame's strong edge cannot pass for a lasting one.
+        terms = np.stack([*(slope / np.maximum(np.hypot(*slope), 12)), grey, grey * grey])
+        sums = terms.astype(np.float64) if count == 0 else sums + terms  # noqa: F821
+        count += 1
+    if count < MIN_VIEWS:
+        raise UserError(
+            f"The recording has only {count} different views, and a mask needs {MIN_VIEWS}. "
+            "Record a flight that moves and turns."
+        )
+    along_x, along_y, mean, square = sums / count
+    spread = np.sqrt(np.maximum(square - mean * mean, 0))
+    lasting = np.hypot(along_x, along_y) > 0.55
+    steady = spread < 0.2 * np.median(spread)
+    unit = max(1, round(len(mean) / 160))
+    fixed = cv2.morphologyEx((lasting | steady).astype(np.uint8), cv2.MORPH_CLOSE, _disc(3 * unit))
+    fixed = cv2.dilate(cv2.morphologyEx(fixed, cv2.MORPH_OPEN, _disc(1)), _disc(2 * unit))
+    return np.where(fixed, 0, 255).astype(np.uint8)
+
+
+def _disc(radius: int) -> Array:
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))

@@ -1,0 +1,85 @@
+"""Is there a picture? Noise, bands and wrong colours pass: the network is there to cope with them."""
+
+import cv2
+import numpy as np
+
+from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.frames import SECOND
+
+SMALL, THUMB = Size(160, 120), Size(80, 60)
+MIN_COHERENCE = 0.38  # real pictures measure 0.49 and up, lost sync 0.31, snow 0
+MAX_QUIET_GRAIN = 12.0  # grey levels between lines; snow has 24 and more
+
+
+class SignalCheck:
+    def __init__(self, freeze_timeout: float) -> None:
+        self._timeout_ns = freeze_timeout * SECOND
+        self._still = np.empty(0, np.uint8)
+        self._still_since_ns = 0
+        self.repeated = False  # whether the last frame showed the picture before it again
+
+    def fault(self, stamp_ns: int, image: Array, valid: Array | None) -> str:
+        """What is wrong with an RGB frame, or nothing. `valid` is nonzero outside the mask."""
+        grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+        # Every line, but few columns: the grain between lines must not be averaged away.
+        columns = cv2.resize(grey, (THUMB.width, len(grey)), interpolation=cv2.INTER_NEAREST)
+        small = cv2.resize(grey, SMALL, interpolation=cv2.INTER_AREA)
+        if valid is not None:
+            small, columns = (_level_outside(part, valid) for part in (small, columns))
+        fault = _blank(small, image) or _incoherent(small, columns)
+        frozen = self._frozen(stamp_ns, columns)
+        return fault or frozen
+
+    def _frozen(self, stamp_ns: int, sample: Array) -> str:
+        self.repeated = (
+            sample.shape == self._still.shape
+            and cv2.norm(sample, self._still, cv2.NORM_L1) < 0.05 * sample.size
+        )
+        if not self.repeated:
+            self._still, self._still_since_ns = sample, stamp_ns
+        return "the picture is frozen" if stamp_ns - self._still_since_ns > self._timeout_ns else ""
+
+
+def _level_outside(grey: Array, valid: Array) -> Array:
+    """Masked pixels take the mean of the others, so that they add neither structure nor change."""
+    inside = cv2.resize(valid, Size.of(grey), interpolation=cv2.INTER_AREA) == 255
+    return np.where(inside, grey, np.uint8(cv2.mean(grey, inside.view(np.uint8))[0]))
+
+
+def _blank(small: Array, image: Array) -> str:
+    """A receiver's own screen is flat, while the darkest room still has shapes."""
+    red, green, blue, _ = cv2.mean(np.ascontiguousarray(image[::16, ::16]))
+    is_blue = blue > 80 and blue > 2 * max(red, green)
+    if not is_blue and max(red, green, blue) > 64:
+        return ""
+    # Overlay text is thin: bright strokes and dark outlines both go.
+    kernel = np.ones((7, 7), np.uint8)
+    plain = cv2.morphologyEx(
+        cv2.morphologyEx(small, cv2.MORPH_OPEN, kernel), cv2.MORPH_CLOSE, kernel
+    )
+    low, high = np.quantile(plain[6:-6:2, 8:-8:2], [0.02, 0.98])
+    if is_blue:
+        return "blue screen: the receiver has no signal" if high - low <= 6 else ""
+    return "black screen: the receiver has no signal" if high - low <= 2 and high <= 24 else ""
+
+
+def _incoherent(small: Array, columns: Array) -> str:
+    """In a picture, lines resemble those below them. In snow or without sync, they do not."""
+    thumb = cv2.resize(small, THUMB, interpolation=cv2.INTER_AREA).astype(np.float32)
+    thumb -= thumb.mean(1, keepdims=True)
+    upper, lower = thumb[:-2], thumb[2:]
+    power = (upper * upper + lower * lower).mean(1) + 1e-3
+    coherence = 2 * (upper * lower).mean(1) / power
+    typical = np.median(coherence)
+    if typical > 0.7:
+        return ""
+    lines = columns.astype(np.float32)
+    lines -= lines.mean(1, keepdims=True)
+    near, far = (np.median(abs(lines[step:] - lines[:-step]).mean(1)) for step in (1, 2))
+    # Grass or gravel is grainy too, but less so between neighbouring lines than further apart.
+    if far > MAX_QUIET_GRAIN and (typical < 0.1 or (typical < MIN_COHERENCE and near > 0.75 * far)):
+        return "snow or lost sync"
+    # Snow bands average out in a thumbnail. Torn lines keep their contrast.
+    torn = (coherence < 0.3) & (power > 2 * 25**2)
+    grain = abs(lines[2:] - lines[:-2]).mean()
+    return "lost sync: the picture is torn" if torn.mean() > 0.25 and grain > 16 else ""
