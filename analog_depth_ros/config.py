@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import reprlib
 from collections.abc import Iterator
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
@@ -143,9 +144,14 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def near_setting(name: str, closeness: float) -> str:
+    names = [item.name for item in fields(Config)]
+    return next(iter(difflib.get_close_matches(name, names, 1, closeness)), "")
+
+
 def unknown_setting(name: str) -> str:
-    near = difflib.get_close_matches(name, [item.name for item in fields(Config)], 1, 0.5)
-    return f"there is no setting {name!r}." + (f" Did you mean {near[0]!r}?" if near else "")
+    near = near_setting(name, closeness=0.5)
+    return f"there is no setting {name!r}." + (f" Did you mean {near!r}?" if near else "")
 
 
 def _checked(item: "Field[Any]", value: Any) -> Any:
@@ -156,7 +162,7 @@ def _checked(item: "Field[Any]", value: Any) -> Any:
         value = kind(value)
     if type(value) is not kind:
         wanted = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
-        raise UserError(f"{item.name} must be {wanted[kind]}, not {value!r}.")
+        raise UserError(f"{item.name} must be {wanted[kind]}, not {reprlib.repr(value)}.")
     if choices and value not in (*choices, item.default):
         raise UserError(f"{item.name} must be one of {', '.join(choices)}, not {value!r}.")
     if limits and not limits[0] <= value <= limits[1]:
@@ -185,9 +191,9 @@ def _read_settings(file: Path) -> dict[str, Any]:
     return values
 
 
-def _leaves(tree: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+def _leaves(tree: dict[Any, Any], depth: int = 0) -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _leaves(value)
+        if isinstance(value, dict) and depth < 4:  # namespaces, a node, and `ros__parameters`
+            yield from _leaves(value, depth + 1)
         else:
             yield str(key), value

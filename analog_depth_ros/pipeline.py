@@ -10,7 +10,12 @@ from analog_depth_ros.engines.engine import Engine
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.frames import SECOND, Depth, Frame, Result
 from analog_depth_ros.geometry.cleaning import unreliable
-from analog_depth_ros.scale.anchoring import at_tracks, normalised_nearness, relative_depth
+from analog_depth_ros.scale.anchoring import (
+    at_tracks,
+    normalised_nearness,
+    pull_nearer,
+    anchored_depth,
+)
 from analog_depth_ros.scale.metres import Metres, Scale
 from analog_depth_ros.scale.odometry import Odometry, camera_mount
 from analog_depth_ros.scale.structure import Anchor, Structure
@@ -61,21 +66,20 @@ class Pipeline:
         camera = picture.optics.camera
         tracks = self._tracker.step(picture.color)
         self._keep_pending = self._keyframes.take(frame.stamp_ns, tracks)
-        anchor = self._structure.step(frame.stamp_ns, tracks, at_tracks(nearness, camera, tracks))
-        scale = self._scale(frame.stamp_ns, picture, anchor, median_nearness)
+        exposed_ns = frame.stamp_ns - self.config.latency_ns
+        anchor = self._structure.step(exposed_ns, tracks, at_tracks(nearness, camera, tracks))
+        scale = self._scale(exposed_ns, picture, anchor, median_nearness)
 
-        relative = relative_depth(nearness, anchor)
-        relative[unreliable(relative, prediction.confidence)] = np.nan
-        if picture.optics.masked is not None:
-            relative[picture.optics.masked] = np.nan
-        metres = None
-        if scale.metres_per_unit is not None:
-            metres = relative * np.float32(scale.metres_per_unit)
+        relative, metres = anchored_depth(nearness, camera, anchor), None
+        unknown = unreliable(relative, prediction.confidence, picture.optics.masked)
+        relative[unknown] = np.nan
+        if scale.anchor is not None:
+            metres = anchored_depth(nearness, camera, scale.anchor)
+            pull_nearer(metres, camera, scale.anchor)
             metres[metres > self.config.max_range] = np.inf
-        pose = self.odometry.pose(frame.stamp_ns - self.config.latency_ns)
-        depth = Depth(
-            camera, picture.color, relative, prediction.confidence, metres, scale.sigma, pose
-        )
+            metres[unknown] = np.nan
+        pose, confidence = self.odometry.pose(exposed_ns), prediction.confidence
+        depth = Depth(camera, picture.color, relative, confidence, metres, scale.sigma, pose)
         return Result(frame, scale.reason, depth)
 
     def settle(self) -> None:
@@ -92,15 +96,15 @@ class Pipeline:
         self.engine.reset()
         self._tracker = Tracker(optics.camera, optics.masked)
         self._keyframes = Keyframes()
-        self._structure = Structure(free_shift=self.engine.spec.inverse)
-        self._metres = Metres(self.odometry, self.config.latency_ns)
+        self._structure = Structure(free_warp=self.engine.spec.inverse)
+        self._metres = Metres(self.odometry)
 
     def _scale(
-        self, stamp_ns: int, picture: Picture, anchor: Anchor, median_nearness: float
+        self, exposed_ns: int, picture: Picture, anchor: Anchor, median_nearness: float
     ) -> Scale:
         if not picture.optics.calibrated:
             return Scale(reason="no calibration")
         if self.config.scale == "model":
             median_m = picture.optics.camera.fx / self.engine.spec.metric_focal_px / median_nearness
-            return Scale(median_m / anchor.median_depth)
-        return self._metres.step(stamp_ns, anchor, picture.repeated)
+            return Scale(Anchor(median_m, np.zeros(3)))
+        return self._metres.step(exposed_ns, anchor, picture.repeated)

@@ -85,10 +85,8 @@ class JointModel:
         result, views = self.run(shots), []
         assert result.world_from_camera is not None and result.intrinsics is not None
         for shot, depth, confidence, pose, matrix in zip(shots, *result, strict=True):  # type: ignore[arg-type]
-            depth[unreliable(depth, confidence)] = np.nan
+            depth[unreliable(depth, confidence, shot.optics.masked)] = np.nan
             camera = shot.optics.camera
-            if shot.optics.masked is not None:
-                depth[shot.optics.masked] = np.nan
             if not shot.optics.calibrated:  # then the model's guess beats an assumed lens
                 camera = replace(camera, fx=float(matrix[0, 0]), fy=float(matrix[1, 1]))
             views.append(View(shot.stamp_ns, shot.color, depth, camera, pose))

@@ -10,17 +10,17 @@ LOW_CONFIDENCE = 0.15  # of the picture's median
 THIN_SHARE = 1 / 32  # of the picture's width
 
 
-def unreliable(depth: Array, confidence: Array) -> Array:
+def unreliable(depth: Array, confidence: Array, masked: Array | None) -> Array:
     """Streaks between two surfaces and unsure pixels, but never what stands out in front."""
     # A streak's pixels are well behind one neighbour and well before another. The nearest pixels
     # of an object have no neighbour in front of them, however thin it is.
     around = np.ones((3, 3), np.uint8)
     nearest, farthest = cv2.erode(depth, around), cv2.dilate(depth, around)
-    bad: Array = (depth > EDGE_STEP * nearest) & (farthest > EDGE_STEP * depth)
+    bad: Array = (depth / EDGE_STEP > nearest) & (farthest / EDGE_STEP > depth)
     typical = float(np.median(confidence[::8, ::8]))
     if typical > 1:
         # A network is least sure of thin things, and those are what a drone hits.
         side = 2 * max(2, round(depth.shape[1] * THIN_SHARE / 2)) + 1
         behind = cv2.morphologyEx(depth, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
-        bad |= (confidence < 1 + LOW_CONFIDENCE * (typical - 1)) & (behind < EDGE_STEP * depth)
-    return bad
+        bad |= (confidence < 1 + LOW_CONFIDENCE * (typical - 1)) & (behind / EDGE_STEP < depth)
+    return bad if masked is None else bad | masked

@@ -18,7 +18,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
-from analog_depth_ros.config import Config, settings, unknown_setting
+from analog_depth_ros.config import Config, near_setting, settings, unknown_setting
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.interrupts import STOP_SIGNALS
 
@@ -57,9 +57,10 @@ class ConfiguredNode(Node):  # type: ignore[misc]
         about = ParameterDescriptor(description="Settings as YAML. Parameters win.", read_only=True)
         file = self.declare_parameter("config", "", about).value
         known = Config.__dataclass_fields__
-        for unknown in given.keys() - known.keys() - {"config", "use_sim_time"}:
-            if "." not in unknown and "Did you mean" in unknown_setting(unknown):
-                self.get_logger().warning(f"Ignoring a parameter: {unknown_setting(unknown)}")
+        for unknown in sorted(given.keys() - known.keys() - {"config", "use_sim_time"}):
+            # A shared parameter file may hold other nodes' keys, but a near miss is a typing error.
+            if near_setting(unknown, closeness=0.8):
+                raise UserError(f"Parameters: {unknown_setting(unknown)}")
         # Config takes 20 for 20.0, which a parameter that was declared first would refuse.
         self.config = Config.load(
             file, **{name: given[name] for name in given.keys() & known.keys()}

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from analog_depth_ros.arrays import Array
-from analog_depth_ros.geometry.poses import rotation_from_vector
+from analog_depth_ros.geometry.poses import rotation_from_vector, vector_from_rotation
 
-PRIOR_SIGMA = 0.12  # how far the network's nearness is from the truth, once scaled and shifted
+PRIOR_SIGMA = 0.12  # how far the network's nearness is from the truth, once scaled and warped
 LEAST_NEARNESS = 0.02
+SHIFT_RANGE = -0.5, 0.9
 
 
 @dataclass(frozen=True)
@@ -23,25 +24,47 @@ class Observations:
     precision: Array  # (K, P) 1 / variance, or 0 where unseen
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True)
+class Problem:
+    seen: Observations
+    network: Array  # (P,) the network's nearness, over its median in the picture
+    warp: Array  # (3,) as expected; see `warped`
+    warp_sigma: Array
+
+
+class Turns(NamedTuple):
+    """What is known of the views' rotations from elsewhere."""
+
+    view_from_anchor: Array  # (K, 3, 3)
+    information: Array  # (K, K), the same for each axis
+
+
+class State(NamedTuple):
     poses: Array  # (K, 4, 4) view_from_anchor
     nearness: Array  # (P,)
-    shift: float
-    errors: Array  # (K, P) squared, in variances
-    covariance: Array  # (6K + 1, 6K + 1): each view's translation and turn, then the shift
+    warp: Array
 
 
 class Linearised(NamedTuple):
     residual: Array  # (K, 2, P)
     by_pose: Array  # (K, 6, 2, P)
     by_nearness: Array  # (K, 2, P)
-    errors: Array  # (K, P)
+    errors: Array  # (K, P) squared, in variances
     weight: Array  # (K, 1, P)
 
 
-def shifted(network: Array, shift: float) -> Array:
-    """The network's nearness, whose median is 1, with a share of it replaced by a constant."""
-    return (1 - shift) * network + shift
+def warped(network: Array, x: Array, y: Array, warp: Array) -> Array:
+    """Nearness along the rays (x, y, 1), corrected by a shift and by a slope along each of x and y.
+
+    Adding a linear function to inverse depth keeps planes flat, and 1 stays 1 at the centre.
+    """
+    shift, along_x, along_y = warp.tolist()
+    nearness: Array = (1 - shift) * network + (shift + along_x * x) + along_y * y
+    return nearness
+
+
+def expected_nearness(network: Array, rays: Array, warp: Array) -> Array:
+    return np.maximum(warped(network, rays[:, 0], rays[:, 1], warp), LEAST_NEARNESS)
 
 
 def locate(seen: Observations, nearness: Array) -> tuple[Array, Array]:
@@ -54,47 +77,52 @@ def locate(seen: Observations, nearness: Array) -> tuple[Array, Array]:
     return poses[0], line.errors[0]
 
 
-def adjust(
-    seen: Observations,
-    poses: Array,
-    nearness: Array,
-    network: Array,
-    shift: float,
-    shift_sigma: float,
-) -> Solution:
-    """Gauss-Newton over poses, points and the network's shift, with the points eliminated."""
-    views, start = len(poses), shift
-    for _ in range(3):
-        line = _linearise(seen, poses, nearness, tolerance=4)
-        expected = shifted(network, shift)
+def adjust(problem: Problem, start: State, turns: Turns | None = None) -> tuple[State, Array]:
+    """Gauss-Newton over poses, points and the warp, with the points eliminated.
+
+    Also gives the covariance of each view's translation and turn, and then of the warp.
+    """
+    (poses, nearness, warp), rays = start, problem.seen.rays
+    views = len(poses)
+    by_warp = np.stack([problem.network - 1, -rays[:, 0], -rays[:, 1]])
+    block = np.arange(6 * views).reshape(views, 6)
+    for _ in range(2):  # the start is the last frame's answer, so few are needed
+        line = _linearise(problem.seen, poses, nearness, tolerance=4)
+        expected = expected_nearness(problem.network, rays, warp)
         sigma = PRIOR_SIGMA * np.maximum(expected, 0.3)
         miss = nearness - expected
         prior = 1 / (sigma * sigma + miss * miss)  # Cauchy: a point on an edge may be far off
-        by_shift = network - 1
 
-        blocks, pose_gradient = _pose_terms(line)
-        hessian = np.zeros((6 * views + 1, 6 * views + 1))
-        for view, block in enumerate(blocks):
-            hessian[6 * view : 6 * view + 6, 6 * view : 6 * view + 6] = block
-        hessian[-1, -1] = prior @ by_shift**2 + shift_sigma**-2
-        shift_gradient = prior @ (by_shift * miss) + (shift - start) / shift_sigma**2
-        gradient = np.append(pose_gradient, shift_gradient)
+        hessian = np.zeros((6 * views + 3, 6 * views + 3))
+        hessian[block[:, :, None], block[:, None]], pose_gradient = _pose_terms(line)
+        if turns is not None:
+            off = vector_from_rotation(poses[:, :3, :3] @ turns.view_from_anchor.swapaxes(1, 2))
+            hessian[block[:, None, 3:], block[None, :, 3:]] += turns.information[..., None]
+            pose_gradient[:, 3:] += turns.information @ off
+        hessian[-3:, -3:] = (by_warp * prior) @ by_warp.T + np.diag(problem.warp_sigma**-2)
+        warp_gradient = by_warp @ (prior * miss) + (warp - problem.warp) / problem.warp_sigma**2
+        gradient = np.append(pose_gradient, warp_gradient)
 
         weighted = line.weight * line.by_nearness
         point_hessian = (weighted * line.by_nearness).sum((0, 1)) + prior
         point_gradient = (weighted * line.residual).sum((0, 1)) + prior * miss
         coupling = np.einsum("kiap,kap->kip", line.by_pose, weighted).reshape(6 * views, -1)
-        coupling = np.vstack([coupling, prior * by_shift])
+        coupling = np.vstack([coupling, prior * by_warp])
         share = coupling / point_hessian
         hessian -= share @ coupling.T
         step = np.linalg.solve(hessian, share @ point_gradient - gradient)
 
-        poses = _moved(poses, step[:-1].reshape(views, 6))
-        nearness = np.maximum(
-            nearness - (point_gradient + step @ coupling) / point_hessian, LEAST_NEARNESS
-        )
-        shift = float(np.clip(shift + step[-1], -0.5, 0.9))
-    return Solution(poses, nearness, shift, line.errors, np.linalg.inv(hessian))
+        poses = _moved(poses, step[:-3].reshape(views, 6))
+        nearness = nearness - (point_gradient + step @ coupling) / point_hessian
+        nearness, warp = np.maximum(nearness, LEAST_NEARNESS), warp + step[-3:]
+        warp[0] = np.clip(warp[0], *SHIFT_RANGE)
+    return State(poses, nearness, warp), np.linalg.inv(hessian)
+
+
+def misfit(problem: Problem, state: State) -> float:
+    """The typical ratio, as a logarithm, between a tracked point and the warped network."""
+    expected = expected_nearness(problem.network, problem.seen.rays, state.warp)
+    return float(np.median(abs(np.log(state.nearness / expected))[problem.seen.precision[-1] > 0]))
 
 
 def _linearise(seen: Observations, poses: Array, nearness: Array, tolerance: float) -> Linearised:

@@ -3,6 +3,7 @@
 Odometry plays no part here, which is what lets the two check each other afterwards.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,33 +11,43 @@ import numpy as np
 
 from analog_depth_ros.arrays import Array
 from analog_depth_ros.frames import SECOND
-from analog_depth_ros.geometry.poses import inverse
-from analog_depth_ros.scale.adjust import LEAST_NEARNESS, Observations, adjust, locate, shifted
+from analog_depth_ros.geometry.poses import inverse, vector_from_rotation
+from analog_depth_ros.scale.adjust import (
+    SHIFT_RANGE,
+    Observations,
+    Problem,
+    State,
+    adjust,
+    expected_nearness,
+    locate,
+)
 from analog_depth_ros.scale.tracker import Tracks
 
 MIN_TRACKS = 12
 MAX_VIEWS = 9
 MAX_AGE_NS = 3 * SECOND  # odometry drifts, so older displacements say little
-TRACK_SIGMA_PX = 0.35
-FIRST_SHIFT, FIRST_SHIFT_SIGMA = 0.35, 0.25  # a room, where the far wall is three times the median
+TRACK_SIGMA_PX = 0.6
+FIRST_SHIFT = 0.35  # a room whose far wall is at three times the median depth
+WARP_SIGMA = np.array([0.2, 0.05, 0.05])
+TURN_SLIP = 0.12  # for a turn of one radian
+SLOPE_MEMORY = 0.85  # a network's error of slope fades as the view changes
 
 
 class Path(NamedTuple):
     """Recent views as the images place them, in median depths of the live view."""
 
     stamps_ns: Array  # (K,)
-    live_from_view: Array  # (K, 4, 4)
-    covariance: Array  # (3K, 3K) of the positions
+    problem: Problem
+    state: State
+    slip: float  # how far the unit may have moved in this step
 
 
 class Anchor(NamedTuple):
-    """Relative depth is `median_depth / shifted(network, shift)`."""
+    """Depth is `median_depth` over the network's nearness, warped."""
 
     median_depth: float
-    shift: float
-    slip: float | None = None  # how far the unit may have moved in this step; None if it was lost
-    misfit: float = 0.0  # how badly the network's shape fits the tracked points
-    path: Path | None = None
+    warp: Array
+    path: Path | None = None  # None if the tracks were lost, and the unit is only a guess
 
 
 @dataclass
@@ -48,23 +59,24 @@ class View:
 
 
 class Structure:
-    def __init__(self, free_shift: bool) -> None:
-        self._free_shift = free_shift
-        self._median_depth = 1.0
-        self._shift = FIRST_SHIFT if free_shift else 0.0
-        self._shift_sigma = FIRST_SHIFT_SIGMA
+    def __init__(self, free_warp: bool) -> None:
+        self._warp_sigma = WARP_SIGMA if free_warp else np.full(3, 1e-6)
+        self._anchor = Anchor(1.0, np.array([FIRST_SHIFT * free_warp, 0, 0]))
         self._views: list[View] = []
         self._nearness = np.empty(0)
 
     def step(self, stamp_ns: int, tracks: Tracks, network: Array) -> Anchor:
         """`network` is the network's nearness at the tracks, over its median in the picture."""
-        anchor = self._follow(stamp_ns, tracks, network) if self._views else None
-        if anchor is None:
-            self._views, self._shift_sigma = [], FIRST_SHIFT_SIGMA
-            self._nearness = np.maximum(shifted(network, self._shift), LEAST_NEARNESS)
-            anchor = Anchor(self._median_depth, self._shift)
+        if self._views and (anchor := self._follow(stamp_ns, tracks, network)):
+            self._anchor = anchor
+        else:
+            self._anchor = Anchor(self._anchor.median_depth, self._anchor.warp * (1, 0, 0))
+            self._views, self._nearness = (
+                [],
+                expected_nearness(network, tracks.rays, self._anchor.warp),
+            )
         self._views.append(View(stamp_ns, tracks, np.eye(4)))
-        return anchor
+        return self._anchor
 
     def _follow(self, stamp_ns: int, tracks: Tracks, network: Array) -> Anchor | None:
         last = self._views[-1]
@@ -80,56 +92,45 @@ class Structure:
         z = last.tracks.rays @ live_from_last[2, :3] + live_from_last[2, 3] * self._nearness
         carried = self._nearness / np.maximum(z, 0.05)
 
-        shift = self._carried_shift(network[shared], carried[shared])
-        expected = np.maximum(shifted(network, shift), LEAST_NEARNESS)
-        growth = float(np.median(expected[shared] / carried[shared]))
+        growth, warp = self._refit(network[shared], tracks.rays[shared], carried[shared])
         views = self._recent_views(stamp_ns, tracks)
         poses = np.stack([view.view_from_live for view in views]) @ inverse(live_from_last)
         poses[:, :3, 3] /= growth
-        solution = adjust(
-            _observations(tracks, views),
-            poses,
-            np.where(shared, carried * growth, expected),
-            network,
-            shift,
-            self._shift_sigma if self._free_shift else 1e-6,
-        )
-        ratios = np.log(solution.nearness[shared] / carried[shared])
-        drift = np.median(ratios)
-        if not np.isfinite(solution.covariance).all() or not np.isfinite(drift):
+        nearness = np.where(shared, carried * growth, expected_nearness(network, tracks.rays, warp))
+        expected = warp * (1, SLOPE_MEMORY, SLOPE_MEMORY)
+        problem = Problem(_observations(tracks, views), network, expected, self._warp_sigma)
+        state, _ = adjust(problem, State(poses, nearness, warp))
+        ratios = np.log(state.nearness[shared] / carried[shared])
+        change = np.median(ratios)
+        if not np.isfinite(change):
             return None
 
-        for view, pose in zip(views, solution.poses, strict=True):
+        for view, pose in zip(views, state.poses, strict=True):
             view.view_from_live, view.steps = pose, view.steps + 1
-        self._views, self._nearness, self._shift = views, solution.nearness, solution.shift
-        self._median_depth *= float(np.exp(drift))
-        self._shift_sigma = min(
-            FIRST_SHIFT_SIGMA, float(np.sqrt(solution.covariance[-1, -1] + 0.1**2))
+        self._views, self._nearness = views, state.nearness
+        slip = float(2 * np.median(abs(ratios - change)) / np.sqrt(shared.sum()))
+        # A turn hands the unit on to new points through the network's shape alone.
+        slip = math.hypot(
+            slip, TURN_SLIP * np.linalg.norm(vector_from_rotation(live_from_last[:3, :3])) ** 0.5
         )
-        expected = np.maximum(shifted(network, solution.shift), LEAST_NEARNESS)
-        positions = np.flatnonzero(np.arange(6 * len(views)) % 6 < 3)
-        return Anchor(
-            self._median_depth,
-            solution.shift,
-            slip=float(2 * np.median(abs(ratios - drift)) / np.sqrt(shared.sum())),
-            misfit=float(np.median(abs(np.log(solution.nearness / expected))[shared])),
-            path=Path(
-                np.array([view.stamp_ns for view in views]),
-                inverse(solution.poses),
-                _turned(solution.covariance[np.ix_(positions, positions)], solution.poses),
-            ),
-        )
+        path = Path(np.array([view.stamp_ns for view in views]), problem, state, slip)
+        return Anchor(self._anchor.median_depth * float(np.exp(change)), state.warp, path)
 
-    def _carried_shift(self, network: Array, carried: Array) -> float:
-        """The shift that keeps the tracked points in their shape, when there is no new parallax."""
-        if not self._free_shift:
-            return 0.0
-        shifts = self._shift + np.linspace(-0.3, 0.3, 25)
-        shifts = shifts[(shifts >= -0.5) & (shifts <= 0.9)]
-        ratios = np.log(np.maximum(shifted(network, shifts[:, None]), LEAST_NEARNESS) / carried)
-        middle = np.sort(ratios)[:, len(network) // 2, None]
-        cost = np.minimum(abs(ratios - middle), 0.2).mean(1) + 0.01 * abs(shifts - self._shift)
-        return float(shifts[cost.argmin()])
+    def _refit(self, network: Array, rays: Array, carried: Array) -> tuple[float, Array]:
+        """The factor and the warp that lay the new prediction over the points from before."""
+        warp = self._anchor.warp
+        growth = float(np.median(expected_nearness(network, rays, warp) / carried))
+        columns = np.stack([carried, network - 1, -rays[:, 0], -rays[:, 1]], 1)
+        held = np.append(0, (0.1 / self._warp_sigma) ** 2)
+        fit = before = np.append(growth, warp)
+        for _ in range(2):
+            miss = columns @ fit - network
+            weighted = columns.T / (np.maximum(growth * carried, 0.3) ** 2 + (miss / 0.1) ** 2)
+            fit = np.linalg.solve(
+                weighted @ columns + np.diag(held), weighted @ network + held * before
+            )
+        warp = np.append(np.clip(fit[1], *SHIFT_RANGE), fit[2:])
+        return float(np.median(expected_nearness(network, rays, warp) / carried)), warp
 
     def _recent_views(self, stamp_ns: int, tracks: Tracks) -> list[View]:
         """The last view, and earlier ones that still share tracks, spread evenly in time."""
@@ -147,20 +148,8 @@ class Structure:
 
 
 def _observations(tracks: Tracks, views: list[View]) -> Observations:
-    variance = (TRACK_SIGMA_PX * tracks.pixel_angle) ** 2
-    return Observations(
-        tracks.rays,
-        np.stack([view.tracks.rays.T[:2] for view in views]),
-        np.stack(
-            [tracks.shared_with(view.tracks) / (variance * (1 + view.steps / 2)) for view in views]
-        ),
-    )
-
-
-def _turned(covariance: Array, view_from_live: Array) -> Array:
-    """From each view's own axes to those of the live view."""
-    turn = np.zeros_like(covariance)
-    for index, pose in enumerate(view_from_live):
-        turn[3 * index : 3 * index + 3, 3 * index : 3 * index + 3] = pose[:3, :3]
-    turned: Array = turn.T @ covariance @ turn
-    return turned
+    shared = np.stack([tracks.shared_with(view.tracks) for view in views])
+    wander = np.array([[1 + view.steps / 2] for view in views])
+    seen_at = np.stack([view.tracks.rays.T[:2] for view in views])
+    variance = wander * (TRACK_SIGMA_PX * tracks.pixel_angle) ** 2
+    return Observations(tracks.rays, seen_at, shared / variance)

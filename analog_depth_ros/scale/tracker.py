@@ -9,9 +9,10 @@ from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.geometry.camera import Camera
 
 SLOTS = 160
-WIDTH = 252  # pictures are halved until they are about this wide
+WIDTH = 504  # wider pictures are shrunk by a whole factor
 WINDOW = 11
-ROUND_TRIP_PX = 0.8
+ROUND_TRIP_PX = 1.0
+QUALITY = 0.02  # of the best corner; weaker ones are mostly edges and noise
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Tracker:
         kernel = np.ones((WINDOW, WINDOW), np.uint8)
         self._allowed = cv2.erode(allowed, kernel, borderValue=(0,))
         self._blank = None if masked is None else allowed == 0
+        self._blur = self._camera.size.width // 8
         self._grey: Array | None = None
         self._pixels = np.zeros((SLOTS, 2), np.float32)
         self._ids = np.full(SLOTS, -1)
@@ -59,7 +61,7 @@ class Tracker:
     def _texture(self, color: Array) -> Array:
         """Detail without brightness, which exposure and the link change from frame to frame."""
         grey = self._shrink(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY))
-        detail = cv2.addWeighted(grey, 1.5, cv2.blur(grey, (31, 31)), -1.3, 100)
+        detail = cv2.addWeighted(grey, 1.5, cv2.blur(grey, (self._blur, self._blur)), -1.3, 100)
         if self._blank is not None:
             detail[self._blank] = 128
         return detail
@@ -67,23 +69,24 @@ class Tracker:
     def _follow(self, before: Array, now: Array) -> None:
         slots = np.flatnonzero(self._ids >= 0)
         start = self._pixels[slots]
-        found, there = _flow(before, now, start, start, levels=4)
-        back, home = _flow(now, before, found, start, levels=1)
+        found, there = _flow(before, now, start, start, levels=5)
+        back, home = _flow(now, before, found, start, levels=0)
         columns, rows = found.round().clip(0, np.array(self._camera.size) - 1).astype(int).T
         good = there & home & (np.hypot(*(back - start).T) < ROUND_TRIP_PX)
         self._pixels[slots] = found
         self._ids[slots[~(good & (self._allowed[rows, columns] > 0))]] = -1
 
     def _replenish(self, grey: Array) -> None:
-        spacing = self._camera.size.width // 25
-        free = self._allowed.copy()
-        for x, y in self._pixels[self._ids >= 0].astype(int).tolist():
+        # Corners are found at half size, which is four times cheaper and less fooled by noise.
+        half = cv2.pyrDown(grey)
+        spacing, free = half.shape[1] // 25, self._allowed[::2, ::2].copy()
+        for x, y in (self._pixels[self._ids >= 0] / 2).astype(int).tolist():
             cv2.circle(free, (x, y), spacing, (0,), -1)
         empty = np.flatnonzero(self._ids < 0)
-        corners = cv2.goodFeaturesToTrack(grey, len(empty), 0.005, spacing, mask=free, blockSize=5)
+        corners = cv2.goodFeaturesToTrack(half, len(empty), QUALITY, spacing, mask=free)
         if corners is not None:
             slots = empty[: len(corners)]
-            self._pixels[slots] = corners.reshape(-1, 2)
+            self._pixels[slots] = 2 * corners.reshape(-1, 2)
             self._ids[slots] = self._next_id + np.arange(len(slots))
             self._next_id += len(slots)
 

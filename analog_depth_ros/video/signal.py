@@ -77,7 +77,7 @@ def _incoherent(small: Array, columns: Array) -> str:
     lines -= lines.mean(1, keepdims=True)
     near, far = (np.median(abs(lines[step:] - lines[:-step]).mean(1)) for step in (1, 2))
     # Grass or gravel is grainy too, but less so between neighbouring lines than further apart.
-    if far > MAX_QUIET_GRAIN and (typical < 0.1 or (typical < MIN_COHERENCE and near > 0.75 * far)):
+    if far > MAX_QUIET_GRAIN and (typical < 0.1 or (typical < MIN_COHERENCE and near > 0.66 * far)):
         return "snow or lost sync"
     # Snow bands average out in a thumbnail. Torn lines keep their contrast.
     torn = (coherence < 0.3) & (power > 2 * 25**2)

@@ -1,0 +1,82 @@
+import cv2
+import numpy as np
+import pytest
+
+from analog_depth_ros.arrays import Size
+from analog_depth_ros.geometry.camera import Camera
+from analog_depth_ros.geometry.cleaning import unreliable
+from analog_depth_ros.geometry.poses import level_from_body, mount, rigid, rotation_from_vector
+from analog_depth_ros.geometry.scan import Scanner
+from analog_depth_ros.sim.scene import Scene, hall
+
+CAMERA = Camera.from_fov(Size(504, 378), 100)
+SCANNER = Scanner(0.5, 0.2, 10)
+LEVEL = mount(0, (0, 0, 0))
+
+
+def pole_scene(tilt_deg, pitch=0.0, roll=0.0):
+    """A 3 cm pole, 2 m away and 20 degrees to the left, in a hall whose walls are out of range."""
+    x, y = 2 * np.cos(np.radians(20)), 2 * np.sin(np.radians(20))
+    low, high = (
+        np.array([(-30, -30, 0), (x, y - 0.012, 0)]),
+        np.array([(30, 30, 4), (x + 0.005, y + 0.012, 4)]),
+    )
+    body = rigid(
+        rotation_from_vector(np.array([0, pitch, 0]))
+        @ rotation_from_vector(np.array([roll, 0, 0])),
+        np.array([0, 0, 1]),
+    )
+    camera_mount = mount(tilt_deg, (0.1, 0, 0.05))
+    _, depth = Scene(low, high, hall().colours, hall().texture).render(CAMERA, body @ camera_mount)
+    return depth, level_from_body(body) @ camera_mount
+
+
+@pytest.mark.parametrize(
+    ("tilt_deg", "pitch", "roll"), [(0, 0, 0), (30, 0, 0), (30, 0.35, 0.2), (0, 0.4, 0)]
+)
+def test_a_thin_pole_on_the_left_survives_and_is_on_the_left(tilt_deg, pitch, roll):
+    depth, level_from_camera = pole_scene(tilt_deg, pitch, roll)
+    pole = (depth < 2.4) & (cv2.morphologyEx(depth, cv2.MORPH_CLOSE, np.ones((1, 9))) > 2 * depth)
+    assert 2 <= np.median(pole.sum(1)[pole.any(1)]) <= 3.5
+    depth[unreliable(depth, np.where(pole, 1.01, 5).astype("f4"), None)] = np.nan
+    depth[depth > 10] = np.inf
+    ranges = SCANNER.scan(depth, CAMERA, level_from_camera)
+    assert list(np.flatnonzero(np.isfinite(ranges))) == [4]  # and the floor is no obstacle
+    assert ranges[4] == pytest.approx(0.85 * 2, abs=0.02)
+    assert np.isposinf(ranges[[0, 2, 70]]).all()
+    assert np.isnan(ranges[14:59]).all()
+    clockwise = SCANNER.for_mavros(ranges)
+    assert clockwise[68] == ranges[4]
+    assert int(100 * np.float32(clockwise[0])) == int(100 * SCANNER.limits_m[1]) + 1
+    assert np.isnan(clockwise[36])
+
+
+def test_single_outliers_are_ignored_and_holes_are_not_clear():
+    depth = np.full((378, 504), np.inf, np.float32)
+    depth[189, 251] = 1
+    depth[:, :150] = np.nan
+    ranges = SCANNER.scan(depth, CAMERA, LEVEL)
+    assert np.isposinf(ranges[0])
+    assert np.isnan(ranges[7])
+    assert np.isposinf(ranges[-7])
+
+
+def test_a_camera_that_looks_over_the_slab_sees_nothing():
+    depth = np.full((378, 504), np.inf, np.float32)
+    assert np.isnan(SCANNER.scan(depth, CAMERA, mount(60, (0, 0, 0)))).all()
+
+
+def test_too_near_is_still_an_obstacle_for_px4():
+    ranges = SCANNER.scan(np.full((378, 504), 0.1, np.float32), CAMERA, LEVEL)
+    assert np.isneginf(ranges[0])
+    assert int(100 * SCANNER.for_mavros(ranges)[0]) == 22
+
+
+def test_streaks_and_unsure_pixels_go_but_surfaces_and_a_blurred_pole_stay():
+    depth, confidence = np.full((96, 320), 6, np.float32), np.full((96, 320), 5, np.float32)
+    depth[:, :100], depth[:, 200:203] = 2, 1
+    depth = cv2.GaussianBlur(depth, (0, 0), 1)
+    confidence[:, 195:208] = confidence[:, 260:290] = 1.05
+    bad = unreliable(depth, confidence, None)[48]
+    assert bad[[99, 100, 199, 203, 270]].all()
+    assert not bad[[50, 96, 103, 201, 240]].any()

@@ -1,0 +1,304 @@
+import itertools
+import math
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, SMALL, VIEW, picture
+
+from analog_depth_ros.frames import SECOND
+from analog_depth_ros.geometry.camera import Camera
+from analog_depth_ros.geometry.poses import rigid, rotation_from_vector
+from analog_depth_ros.io.decode import depth_of, frame_of, stamp_of
+from analog_depth_ros.io.encode import (
+    CAMERA_INFO,
+    CLOUD,
+    COMPRESSED_IMAGE,
+    IMAGE,
+    ODOMETRY,
+    SCAN,
+    Messages,
+)
+from analog_depth_ros.io.images import encode
+
+qos = pytest.importorskip("rclpy.qos", reason="needs rclpy")
+
+from analog_depth_ros.ros.base import make, message_type  # noqa: E402
+
+SCRIPTED = Path(__file__).with_name("scripted_node.py")
+CAMERA = Camera.from_fov(VIEW, 90)
+LATCHED = qos.QoSProfile(depth=1, durability=qos.DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class Feed:
+    """Publishes a changing picture with rising stamps each time it is called."""
+
+    def __init__(self, probe, topic="image", kind=IMAGE, profile=10):
+        self.publisher, self.kind = probe.publisher(topic, kind, profile), kind
+        self.count, self.stamps = itertools.count(), []
+
+    def __call__(self, change=lambda message: None, tint=1):
+        index = next(self.count)
+        self.stamps.append(7 * SECOND + index * 20_000_001)
+        messages = Messages(make, self.stamps[-1], "fpv")
+        image = np.roll(picture() * np.array(tint), index, 1).astype(np.uint8)
+        message = messages.image(image)
+        if self.kind == COMPRESSED_IMAGE:
+            data = np.frombuffer(encode(image, ".jpg"), np.uint8)
+            message = make(self.kind, header=messages.header, format="jpeg", data=data)
+        change(message)
+        self.publisher.publish(message)
+
+
+@pytest.mark.parametrize(
+    ("topic", "kind", "profile"),
+    [
+        ("fpv/raw", IMAGE, 10),
+        ("fpv/raw", IMAGE, qos.qos_profile_sensor_data),
+        ("fpv/raw/compressed", COMPRESSED_IMAGE, 10),
+    ],
+    ids=["reliable", "best effort", "compressed"],
+)
+def test_depth_arrives_with_the_stamps_of_its_images(probe, bundle, topic, kind, profile):
+    probe.start("depth_node", "image:=fpv/raw", engine=bundle.folder, camera_tilt_deg=20)
+    depths, clouds = probe.listen("relative/image", IMAGE), probe.listen("relative/points", CLOUD)
+    previews, metric = probe.listen("preview", IMAGE), probe.listen("depth/image", IMAGE)
+    probe.until(lambda: probe.health()["reason"] == f"no image on {probe.namespace}/fpv/raw")
+    feed = Feed(probe, topic, kind, profile)
+    probe.until(
+        lambda: (
+            min(map(len, (depths, clouds, previews))) >= 5 and probe.health()["state"] == "relative"
+        ),
+        feed,
+    )
+    assert {stamp_of(message) for message in (*depths, *clouds, *previews)} <= set(feed.stamps)
+    assert depth_of(depths[-1]).shape == SMALL[::-1]
+    assert np.nanmin(depth_of(depths[-1])) > 0
+    assert clouds[-1].header.frame_id == "relative_optical_frame"
+    assert not metric
+    assert probe.log.count("Metres need") == 1
+    (info,) = probe.node.get_subscriptions_info_by_topic(f"{probe.namespace}/{topic}")
+    assert (info.qos_profile.reliability == qos.ReliabilityPolicy.RELIABLE) == (profile == 10)
+
+
+@pytest.mark.parametrize(
+    "profile", [10, qos.qos_profile_sensor_data], ids=["reliable", "best effort"]
+)
+def test_only_the_newest_frame_waits_when_they_come_ten_times_too_fast(probe, profile):
+    probe.start("depth_node", script=SCRIPTED)
+    depths, feed = probe.listen("relative/image", IMAGE), Feed(probe, profile=profile)
+    probe.health()
+    probe.until(lambda: len(depths) >= 8, feed, period_s=0.02)
+    before = len(depths)
+    feed()
+    probe.until(lambda: stamp_of(depths[-1]) == feed.stamps[-1])
+    assert len(depths) - before <= 3
+    probe.until(lambda: "no image" in probe.health()["reason"])
+    assert int(probe.health()["dropped_frames"]) > 2 * len(depths)
+    assert float(probe.health()["latency_ms"]) >= 200
+
+
+def test_bad_messages_and_engine_errors_are_reported_and_survived(probe):
+    probe.start("depth_node", script=SCRIPTED)
+    depths, feed = probe.listen("relative/image", IMAGE), Feed(probe)
+    for fault, cause in (
+        ({"change": lambda message: setattr(message, "encoding", "nv99")}, "'nv99' is unknown"),
+        ({"change": lambda message: setattr(message, "height", 999)}, "does not fit"),
+        ({"tint": (1, 0.2, 0.2)}, "out of memory"),
+        ({"tint": 0}, "black screen"),
+    ):
+        probe.until(
+            lambda cause=cause: cause in probe.health()["reason"], lambda fault=fault: feed(**fault)
+        )
+        assert probe.health()["state"] == "rejected"
+    assert not depths
+    probe.until(lambda: depths, feed)
+
+
+def metric_outputs(probe):
+    probe.start("depth_node", script=SCRIPTED, scale="model", cloud_stride=3)
+    info = probe.publisher("camera_info", CAMERA_INFO, LATCHED)
+    info.publish(Messages(make, 0, "fpv").camera_info(CAMERA))  # once, before the node is up
+    kinds = {
+        "image": IMAGE,
+        "color": IMAGE,
+        "confidence": IMAGE,
+        "points": CLOUD,
+        "camera_info": CAMERA_INFO,
+    }
+    heard = {name: probe.listen(f"depth/{name}", kind) for name, kind in kinds.items()}
+
+    def common():
+        return set.intersection(*({*map(stamp_of, messages)} for messages in heard.values()))
+
+    probe.until(common, Feed(probe))
+    return {
+        name: next(m for m in messages if stamp_of(m) == min(common()))
+        for name, messages in heard.items()
+    }
+
+
+def test_metres_come_with_their_camera_colour_and_cloud(probe):
+    out = metric_outputs(probe)
+    assert {message.header.frame_id for message in out.values()} == {"fpv"}
+    np.testing.assert_allclose(depth_of(out["image"]), 2, rtol=1e-4)
+    np.testing.assert_array_equal(
+        out["camera_info"].p.reshape(3, 4)[:, :3].ravel(), out["camera_info"].k
+    )
+    assert not any(out["camera_info"].d)
+    packed = np.frombuffer(out["points"].data, np.uint8).reshape(63, 84, 16)
+    np.testing.assert_array_equal(
+        packed[..., [14, 13, 12]], frame_of(out["color"], None).image[::3, ::3]
+    )
+
+
+def test_ros_own_cloud_reader_decodes_our_cloud(probe):
+    reader = pytest.importorskip("sensor_msgs_py.point_cloud2", reason="needs sensor_msgs_py")
+    points = reader.read_points(metric_outputs(probe)["points"], skip_nans=True)
+    assert len(points) == 63 * 84
+    np.testing.assert_allclose(points["z"], 2, rtol=1e-4)
+
+
+def test_cv_bridge_decodes_our_images(probe):
+    bridge = pytest.importorskip("cv_bridge", reason="needs cv_bridge").CvBridge()
+    out = metric_outputs(probe)
+    np.testing.assert_allclose(bridge.imgmsg_to_cv2(out["image"]), 2, rtol=1e-4)
+    np.testing.assert_array_equal(
+        bridge.imgmsg_to_cv2(out["color"]), frame_of(out["color"], None).image
+    )
+
+
+def test_parameters_are_described_and_simulated_time_is_followed(probe):
+    probe.start("depth_node", script=SCRIPTED, use_sim_time="true")
+    probe.until(lambda: probe.health()["state"] == "waiting")  # although no clock ticks yet
+    clock = probe.publisher("/clock", "rosgraph_msgs/msg/Clock")
+    tick = make("rosgraph_msgs/msg/Clock", clock=Messages(make, 42 * SECOND, "").header.stamp)
+    probe.until(
+        lambda: stamp_of(probe.received["/diagnostics"][-1]) == 42 * SECOND,
+        lambda: clock.publish(tick),
+    )
+    service = message_type("rcl_interfaces/srv/DescribeParameters")
+    client = probe.node.create_client(service, "depth_node/describe_parameters")
+    probe.until(client.service_is_ready)
+    answer = client.call_async(service.Request(names=["views", "max_range"]))
+    probe.until(answer.done)
+    views, max_range = answer.result().descriptors
+    assert "keyframes" in views.description
+    assert (views.integer_range[0].to_value, max_range.floating_point_range[0].from_value) == (
+        100,
+        0.5,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "cause"),
+    [
+        ("depth_node", {"engine": "/absent"}, "not a bundle"),
+        ("depth_node", {"views": 500}, "from 0 to 100"),
+        ("depth_node", {"camera_tilt": 5}, "Did you mean 'camera_tilt_deg'"),
+        ("camera_node", {"source": "/absent.mp4"}, "There is no file"),
+    ],
+)
+def test_a_node_that_cannot_work_says_why_and_exits(probe, name, parameters, cause):
+    assert probe.start(name, **parameters).wait(60) == 1
+    assert cause in probe.log
+
+
+def test_the_camera_node_plays_and_loops_for_a_best_effort_listener(probe, flight_bag):
+    process = probe.start("camera_node", source=flight_bag, frame_id="fpv")
+    images, infos = (
+        probe.listen("image", IMAGE, qos.qos_profile_sensor_data),
+        probe.listen("camera_info", CAMERA_INFO),
+    )
+    probe.until(lambda: len(images) > 15 and infos)
+    assert (images[0].width, images[0].header.frame_id, round(infos[0].k[0])) == (320, "fpv", 160)
+    assert (np.diff([*map(stamp_of, images)]) > 0).all()
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(20) == 0
+
+
+def test_the_camera_node_reconnects(probe, tmp_path):
+    """A stand-in for the V4L2 driver works while the file `plugged` exists."""
+    plugged, script = tmp_path / "plugged", tmp_path / "dongle.py"
+    script.write_text(f"""
+import os, time, cv2, numpy
+from analog_depth_ros.ros.camera_node import main
+class Dongle:
+    def __init__(self, *_): pass
+    set = release = __init__
+    def grab(self):
+        time.sleep(0.03)
+        return os.path.exists({str(plugged)!r})
+    isOpened = grab
+    def retrieve(self): return True, numpy.zeros((48, 64, 3), "u1")
+cv2.VideoCapture = Dongle
+main()
+""")
+    probe.start("camera_node", script=script, source="/dev/null")
+    images = probe.listen("image", IMAGE)
+    probe.until(lambda: "Trying again" in probe.log)
+    for _ in range(2):
+        images.clear()
+        plugged.touch()
+        probe.until(lambda: len(images) > 3)
+        plugged.unlink()
+        probe.spin(0.7)
+
+
+def test_the_scan_node_levels_its_scan_and_needs_an_attitude(probe):
+    probe.start("scan_node", obstacles="true", camera_tilt_deg=30)
+    scans, obstacles = probe.listen("scan", SCAN), probe.listen("obstacles", SCAN)
+    depth, info = (
+        probe.publisher("depth/image", IMAGE),
+        probe.publisher("depth/camera_info", CAMERA_INFO),
+    )
+    odom, stamps = probe.publisher("odom", ODOMETRY), itertools.count(SECOND, SECOND // 20)
+    pole = np.full(VIEW[::-1], np.inf, np.float32)
+    pole[:, 51:54] = 2  # 30 degrees to the left
+    pitched = rigid(rotation_from_vector(np.array([0, math.radians(30), 0])), np.zeros(3))
+
+    def feed(with_attitude):
+        messages = Messages(make, next(stamps), "fpv")
+        if with_attitude:
+            odom.publish(messages.odometry(pitched))
+        info.publish(messages.camera_info(CAMERA))
+        depth.publish(messages.image(pole))
+
+    probe.until(lambda: "no odometry" in probe.log, lambda: feed(False))
+    assert not scans
+    probe.until(lambda: scans and obstacles, lambda: feed(True))
+    for scan, degrees in (scans[-1], 30), (obstacles[-1], 330):
+        ranges = np.array(scan.ranges)
+        (sector,) = np.flatnonzero(ranges < scan.range_max)
+        assert math.degrees(scan.angle_min + sector * scan.angle_increment) == pytest.approx(
+            degrees, abs=0.01
+        )
+        assert ranges[sector] == pytest.approx(0.85 * 2 / math.cos(math.radians(30)), abs=0.02)
+
+
+def test_colcon_builds_a_package_whose_command_runs(tmp_path, bundle, flight_bag):
+    files = subprocess.check_output(
+        ["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True
+    )
+    for name in files.splitlines():
+        (copy := tmp_path / "src/analog_depth_ros" / name).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes((ROOT / name).read_bytes())
+    subprocess.run([Path(sys.executable).with_name("colcon"), "build"], cwd=tmp_path, check=True)
+    prefix = tmp_path / "install/analog_depth_ros"
+    for name in ("launch/depth.launch.py", "config/depth.rviz", "package.xml"):
+        assert (prefix / "share/analog_depth_ros" / name).is_file()
+    programs = prefix / "lib/analog_depth_ros"
+    assert {file.name for file in programs.iterdir()} == {
+        "analog-depth",
+        "camera_node",
+        "depth_node",
+        "scan_node",
+    }
+    (modules,) = prefix.glob("lib/python*/site-packages")
+    assert (modules / "analog_depth_ros/ros/fastdds.xml").is_file()
+    words = programs / "analog-depth", "run", flight_bag, "--engine", bundle.folder
+    subprocess.run(words, cwd=tmp_path, check=True, env=os.environ | {"PYTHONPATH": str(modules)})
