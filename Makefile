@@ -18,7 +18,7 @@ lint: .venv/.test-installed
 .venv/.installed: setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[export,eval]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[export,eval,train]"
 	touch $@ .venv/COLCON_IGNORE
 
 .venv/.test-installed: .venv/.installed requirements-test.txt

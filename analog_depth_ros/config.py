@@ -38,7 +38,13 @@ class Config:
     """An empty model, size, views or mode means the engine's own or, without one, the default."""
 
     model: str = setting(
-        "", "model", f"Hub name or folder. Unset: the engine's, or {DEFAULT_MODEL}.", path=True
+        "",
+        "model",
+        f"Hub name or folder. Unset: the engine's or adapter's, or {DEFAULT_MODEL}.",
+        path=True,
+    )
+    adapter: str = setting(
+        "", "adapter", "A folder written by `python -m offline distill`, or none.", path=True
     )
     size: str = setting("", "model", f"Output size, WxH. Unset: the engine's, or {DEFAULT_SIZE}.")
     views: int = setting(
@@ -112,6 +118,8 @@ class Config:
     def __post_init__(self) -> None:
         for item in fields(self):
             object.__setattr__(self, item.name, _checked(item, getattr(self, item.name)))
+        if self.adapter == "none":  # so that `eval` can compare an adapter with the plain model
+            object.__setattr__(self, "adapter", "")
         if self.size:
             object.__setattr__(self, "size", "{}x{}".format(*parse_size(self.size)))
         if self.min_range >= self.max_range:

@@ -11,10 +11,10 @@ from analog_depth_ros.errors import UserError
 from analog_depth_ros.frames import SECOND, Depth, Frame, Result
 from analog_depth_ros.geometry.cleaning import unreliable
 from analog_depth_ros.scale.anchoring import (
+    anchored_depth,
     at_tracks,
     normalised_nearness,
     pull_nearer,
-    anchored_depth,
 )
 from analog_depth_ros.scale.metres import Metres, Scale
 from analog_depth_ros.scale.odometry import Odometry, camera_mount

@@ -16,6 +16,7 @@ PACKAGE = "analog_depth_ros"
 SETTINGS = {
     "source": "A V4L2 device, video, folder or bag. Starts the camera node.",
     "model": "Hub name or folder.",
+    "adapter": "A folder written by `python -m offline distill`.",
     "engine": "A bundle written by `analog-depth export`.",
     "calibration": "A ROS, Kalibr or Gyroflow file.",
     "config": "A YAML file with any settings. The other arguments win.",

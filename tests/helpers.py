@@ -11,6 +11,7 @@ from analog_depth_ros.config import Config
 from analog_depth_ros.engines.engine import Engine, Prediction, Spec
 from analog_depth_ros.frames import SECOND, Frame
 from analog_depth_ros.geometry.poses import Pose
+from analog_depth_ros.io.images import encode
 from analog_depth_ros.pipeline import Pipeline
 from analog_depth_ros.sim.flight import Flight, weave
 
@@ -115,7 +116,7 @@ class Oracle:
 
 
 def oracle_pipeline(config=None, inverse=False, size=VIEW, metric_focal_px=0.0):
-    spec = Spec("oracle", size, 3, "exact", inverse, metric_focal_px)
+    spec = Spec("oracle", "", size, 3, "exact", inverse, metric_focal_px)
     return Pipeline(config or Config(), Engine(spec, Oracle(inverse, not metric_focal_px)))
 
 
@@ -148,3 +149,10 @@ def scale_errors(flown):
     """Median depth over the truth, for each frame in metres."""
     metric = [(result.depth.metres, truth) for result, truth in flown if result.state == "metric"]
     return np.array([np.nanmedian(metres / truth) for metres, truth in metric])
+
+
+def write_pictures(folder, images):
+    folder.mkdir()
+    for index, image in enumerate(images):
+        (folder / f"{index}.png").write_bytes(encode(image, ".png"))
+    return folder

@@ -1,13 +1,13 @@
 import cv2
 import numpy as np
 import pytest
-from helpers import VIEW, fly, oracle_pipeline, picture, rendered, scale_errors
 
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.frames import SECOND, Frame
 from analog_depth_ros.sim.flight import weave
+from helpers import VIEW, fly, oracle_pipeline, picture, rendered, scale_errors
 
 
 def step(pipeline, time_s, image=None, depth=2.0, camera=None):

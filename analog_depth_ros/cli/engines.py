@@ -4,16 +4,18 @@ from pathlib import Path
 
 import click
 
-from analog_depth_ros.cli.options import PATH, configured, out_option, overwrite_option
+from analog_depth_ros.cli.options import PATH, Command, configured, out_option, overwrite_option
 from analog_depth_ros.config import Config
 from analog_depth_ros.io.files import claim
 
 bundle_argument = click.argument("bundle", metavar="DIR", type=PATH)
-moved_model_option = click.option(
-    "--model",
-    default="",
-    help="Where the bundle's model is now, if torch needs it and it has moved.",
-)
+
+
+def moved_options(command: Command) -> Command:
+    for name in ("adapter", "model"):
+        text = f"Where the bundle's {name} is now, if torch needs it and it has moved."
+        command = click.option(f"--{name}", default="", help=text)(command)
+    return command
 
 
 @click.command()
@@ -27,12 +29,12 @@ moved_model_option = click.option(
     help="explicit is slower, and the cure when a TensorRT engine fails verification.",
 )
 @overwrite_option
-@configured("model")
+@configured("model", "adapter")
 def export(out: Path, precision: str, attention: str, overwrite: bool, config: Config) -> None:
     """Write a portable bundle: ONNX, a manifest and reference outputs."""
     from analog_depth_ros.engines.choose import require_torch
 
-    claim(out, overwrite, [Path(config.model)] if config.model else [])
+    claim(out, overwrite, [Path(name) for name in (config.model, config.adapter) if name])
     require_torch()
     from analog_depth_ros.engines.export import export as export_bundle
 
@@ -45,15 +47,15 @@ def export(out: Path, precision: str, attention: str, overwrite: bool, config: C
 @click.option(
     "--via", type=click.Choice(["onnx", "torch-tensorrt"]), default="onnx", show_default=True
 )
-@moved_model_option
-def build(bundle: Path, via: str, model: str) -> None:
+@moved_options
+def build(bundle: Path, via: str, model: str, adapter: str) -> None:
     """Build a bundle's TensorRT engine on this device, and verify it."""
     from analog_depth_ros.engines.build import build as build_plans
     from analog_depth_ros.engines.bundle import Bundle
 
     click.echo(
         "Verified {}: off by {}.".format(
-            *build_plans(Bundle.open(bundle), via, Config(model=model))
+            *build_plans(Bundle.open(bundle), via, Config(model=model, adapter=adapter))
         )
     )
 
@@ -66,14 +68,14 @@ def build(bundle: Path, via: str, model: str) -> None:
     default="auto",
     show_default=True,
 )
-@moved_model_option
-def verify(bundle: Path, backend: str, model: str) -> None:
+@moved_options
+def verify(bundle: Path, backend: str, model: str, adapter: str) -> None:
     """Check an engine against its bundle's reference outputs."""
     from analog_depth_ros.engines.bundle import Bundle
     from analog_depth_ros.engines.choose import verify_bundle
 
     click.echo(
         "Verified {}: off by {}.".format(
-            *verify_bundle(Bundle.open(bundle), backend, Config(model=model))
+            *verify_bundle(Bundle.open(bundle), backend, Config(model=model, adapter=adapter))
         )
     )

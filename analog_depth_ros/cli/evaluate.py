@@ -6,12 +6,19 @@ from pathlib import Path
 
 import click
 
-from analog_depth_ros.cli.options import configured, out_option, overwrite_option, source_argument
+from analog_depth_ros.cli.options import (
+    NOISES,
+    bank_option,
+    configured,
+    out_option,
+    overwrite_option,
+    source_argument,
+)
 from analog_depth_ros.config import DEFAULT_MODEL, MAX_VIEWS, Config
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.io.files import claim
 
-COMPARED = "model", "engine", "mode", "views"
+COMPARED = "model", "engine", "adapter", "mode", "views"
 pass_views_option = click.option(
     "--pass-views",
     type=click.IntRange(3, MAX_VIEWS),
@@ -31,10 +38,11 @@ pass_views_option = click.option(
 )
 @click.option(
     "--noise",
-    type=click.Choice(["none", "analog"]),
+    type=click.Choice(["none", *NOISES.choices]),
     multiple=True,
     help="Added to the footage. May be repeated.",
 )
+@bank_option
 @click.option("--sweep", metavar="N,N,...", help="Also run one joint pass over so many views.")
 @click.option(
     "--reference", help="An RGB-D recording of the same place, for footage without depth."
@@ -51,13 +59,14 @@ pass_views_option = click.option(
 )
 @pass_views_option
 @overwrite_option
-@configured("model", "depth", "lens", "pose", "bag", compared=COMPARED)
+@configured("model", "adapter", "depth", "lens", "pose", "bag", compared=COMPARED)
 def evaluate(
     source: str,
     out: Path,
     depth_topic: str,
     cap: Sequence[float],
     noise: Sequence[str],
+    bank: Path | None,
     sweep: str | None,
     reference: str | None,
     matcher: str,
@@ -77,7 +86,12 @@ def evaluate(
         source, list(dict.fromkeys(cap)) or [configs[0].max_range], depth_topic, pass_views
     )
     runs = [
-        Run(_name(config, configs) + (f", {kind} noise" if kind != "none" else ""), config, kind)
+        Run(
+            _name(config, configs) + (f", {kind} noise" if kind != "none" else ""),
+            config,
+            kind,
+            bank,
+        )
         for config in configs
         for kind in dict.fromkeys(noise or ["none"])
     ]
@@ -110,7 +124,7 @@ def _counts(text: str) -> list[int]:
 
 def _name(config: Config, configs: list[Config]) -> str:
     """The model, and whatever else tells this run from the others."""
-    parts = [config.engine or config.model or DEFAULT_MODEL]
+    parts = [config.engine or config.model or config.adapter or DEFAULT_MODEL]
     for name in COMPARED[2:]:
         if len({getattr(other, name) for other in configs}) > 1:
             parts.append(f"{name} {getattr(config, name) or 'none'}")
@@ -134,7 +148,7 @@ def _for_reference(config: Config, reference: str) -> Config:
 )
 @pass_views_option
 @overwrite_option
-@configured("model", "depth", "lens", "pose", "bag")
+@configured("model", "adapter", "depth", "lens", "pose", "bag")
 def reconstruct(
     source: str,
     out: Path,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ show_option = click.option("--show", is_flag=True, help="Show the preview in a w
 @click.option("--out", type=PATH, multiple=True, help="A folder, .mcap or .mp4. May be repeated.")
 @show_option
 @overwrite_option
-@configured("model", "depth", "lens", "pose", "bag")
+@configured("model", "adapter", "depth", "lens", "pose", "bag")
 def run(source: str, out: Sequence[Path], show: bool, overwrite: bool, config: Config) -> None:
     """Depth from a device, video, image folder, TUM RGB-D folder or bag."""
     from analog_depth_ros.io.outputs import check_screen, check_suffix
@@ -50,7 +51,7 @@ def run(source: str, out: Sequence[Path], show: bool, overwrite: bool, config: C
 @click.option("--frames", type=click.IntRange(1, 150), default=40, show_default=True)
 @show_option
 @overwrite_option
-@configured("model", "depth")
+@configured("model", "adapter", "depth")
 def demo(out: Path, frames: int, show: bool, overwrite: bool, config: Config) -> None:
     """A rendered analog flight through the whole pipeline."""
     from analog_depth_ros.arrays import Size
@@ -63,19 +64,26 @@ def demo(out: Path, frames: int, show: bool, overwrite: bool, config: Config) ->
     require_torch()
     from analog_depth_ros.models.load import DownloadError
     from analog_depth_ros.sim.flight import Flight
-    from analog_depth_ros.sim.link import Link
+    from analog_depth_ros.sim.link import analog_link
+    from analog_depth_ros.sim.noise import Link
     from analog_depth_ros.sim.record import record
 
     try:
         engine = open_engine(config)
     except DownloadError:
-        if config.model:
+        if config.model or config.adapter:
             raise
         log.warning("The hub did not give DA3-Small, so this demo uses %s.", DEMO_FALLBACK)
         engine = open_engine(replace(config, model=DEMO_FALLBACK))
     out.mkdir(exist_ok=True)
     log.info("Rendering the flight into %s.", out / "flight.mcap")
-    record(out / "flight.mcap", Flight(Size(640, 480)), frames, 10, Link(strength=0.6))
+    record(
+        out / "flight.mcap",
+        Flight(Size(640, 480)),
+        frames,
+        10,
+        Link(partial(analog_link, strength=0.6)),
+    )
     _process(
         str(out / "flight.mcap"), config, [out / "preview.mp4", out / "depth.mcap"], show, engine
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from analog_depth_ros.config import Config
 from analog_depth_ros.engines.bundle import Bundle
-from analog_depth_ros.engines.choose import bundle_model
+from analog_depth_ros.engines.choose import bundle_weights
 from analog_depth_ros.engines.engine import Engine
 from analog_depth_ros.engines.plans import current_record, plan_files, save_record, verify_plans
 from analog_depth_ros.engines.tensorrt_runtime import gpu_name, import_tensorrt
@@ -58,7 +58,7 @@ def _plans_from_torch(bundle: Bundle, config: Config) -> Iterator[tuple[str, byt
     from analog_depth_ros.engines.trace import trace
 
     attend = explicit if bundle.attention == "explicit" else None
-    network = bundle_model(bundle, config).cuda()
+    network = bundle_weights(bundle, config).load().cuda()
     for stage, traced in trace(network, bundle.spec, bundle.precision, attend).items():
         plan = convert_exported_program_to_serialized_trt_engine(
             traced.program,

@@ -1,6 +1,5 @@
 """A portable export: ONNX stages, reference outputs, and a manifest that hashes them."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.engines.engine import Spec
 from analog_depth_ros.errors import UserError, explained
-from analog_depth_ros.io.files import atomic, sha256
+from analog_depth_ros.io.files import read_versioned, sha256, write_versioned
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -54,18 +53,3 @@ class Bundle:
 
     def onnx(self, stage: str) -> Path:
         return self.checked(f"{stage}.onnx")
-
-
-def read_versioned(file: Path, version: int) -> dict[str, Any]:
-    content = dict(json.loads(file.read_bytes()))
-    if (found := content.pop("format")) != version:
-        raise UserError(
-            f"{file} has format {found}, and this release reads format {version}. "
-            "Upgrade analog_depth_ros."
-        )
-    return content
-
-
-def write_versioned(file: Path, version: int, content: dict[str, Any]) -> None:
-    with atomic(file) as partial:
-        partial.write_text(json.dumps({"format": version} | content, indent=2) + "\n")

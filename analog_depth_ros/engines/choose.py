@@ -2,19 +2,17 @@
 
 import importlib.util
 import logging
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from analog_depth_ros.config import DEFAULT_MODEL, Config
+from analog_depth_ros.config import Config
 from analog_depth_ros.engines.bundle import Bundle
 from analog_depth_ros.engines.engine import Engine
 from analog_depth_ros.engines.plans import open_plans, record_file, verify_plans
 from analog_depth_ros.engines.verify import Deviation, verify
 from analog_depth_ros.errors import UserError, explained
-from analog_depth_ros.io.files import sha256
 
 if TYPE_CHECKING:
-    from analog_depth_ros.models.base import DepthModel
+    from analog_depth_ros.models.load import Weights
 
 log = logging.getLogger(__name__)
 
@@ -41,23 +39,17 @@ def require_torch() -> None:
         importlib.import_module("torch")
 
 
-def bundle_model(bundle: Bundle, config: Config) -> "DepthModel":
-    """The network that a bundle was exported from, found under `config.model` if it has moved."""
-    weights = _bundle_weights(bundle, config)
-    from analog_depth_ros.models.load import load_model
-
-    return load_model(weights)
-
-
-def _bundle_weights(bundle: Bundle, config: Config) -> Path:
+def bundle_weights(bundle: Bundle, config: Config) -> "Weights":
+    """What a bundle was exported from. The settings can say where that is now."""
     require_torch()
-    from analog_depth_ros.models.load import weights_file
+    from analog_depth_ros.models.load import Weights
 
-    weights = weights_file(config.model or bundle.spec.model)
-    if sha256(weights) != bundle.weights_sha256:
+    model, adapter = config.model or bundle.spec.model, config.adapter or bundle.spec.adapter
+    weights = Weights.find(Config(model=model, adapter=adapter))
+    if weights.sha256 != bundle.weights_sha256:
         raise UserError(
-            f"{bundle.folder} was made for other weights than {weights}. "
-            "Name the model that it came from, or export this one."
+            f"{bundle.folder} was made for other weights than {model}{adapter and ' with ' + adapter}. "
+            "Name the model and adapter that it came from, or export these."
         )
     return weights
 
@@ -70,10 +62,11 @@ def _from_model(config: Config) -> Engine:
         )
     require_torch()
     from analog_depth_ros.engines.torch_runtime import describe, torch_engine
-    from analog_depth_ros.models.load import load_model, weights_file
+    from analog_depth_ros.models.load import Weights
 
-    model = load_model(weights_file(config.model or DEFAULT_MODEL))
-    return torch_engine(model, describe(model, config))
+    weights = Weights.find(config)
+    model = weights.load()
+    return torch_engine(model, describe(model, weights, config))
 
 
 def _from_bundle(config: Config) -> Engine:
@@ -85,8 +78,8 @@ def _from_bundle(config: Config) -> Engine:
                 f"{bundle.folder} was exported with {name} {built}, not {asked}. "
                 f"Leave {name} unset, or export again."
             )
-    if config.model not in ("", bundle.spec.model):
-        _bundle_weights(bundle, config)
+    if config.model not in ("", bundle.spec.model) or config.adapter:
+        bundle_weights(bundle, config)
     return _open(bundle, _backend(bundle, config.backend), config)
 
 
@@ -105,7 +98,7 @@ def _open(bundle: Bundle, backend: str, config: Config) -> Engine:
         from analog_depth_ros.engines.onnx_runtime import OnnxRuntime
 
         return Engine(bundle.spec, OnnxRuntime(bundle))
-    network = bundle_model(bundle, config)
+    network = bundle_weights(bundle, config).load()
     from analog_depth_ros.engines.torch_runtime import torch_engine
 
     return torch_engine(network, bundle.spec)

@@ -19,6 +19,7 @@ class Spec:
     """What an engine computes."""
 
     model: str
+    adapter: str
     size: Size
     views: int
     mode: str
@@ -27,7 +28,7 @@ class Spec:
 
     def __str__(self) -> str:
         window = f"{self.views} views, {self.mode}" if self.views > 1 else "1 view"
-        return f"{self.model} at {self.size}, {window}"
+        return f"{self.model}{self.adapter and ' with ' + self.adapter} at {self.size}, {window}"
 
 
 class Prediction(NamedTuple):

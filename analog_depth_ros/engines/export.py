@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import onnx
 import torch
 
 from analog_depth_ros.arrays import Array
-from analog_depth_ros.config import DEFAULT_MODEL, Config
+from analog_depth_ros.config import Config
 from analog_depth_ros.engines.attention import OPSET, define_fused, explicit, fused
 from analog_depth_ros.engines.bundle import REFERENCE, Bundle
 from analog_depth_ros.engines.engine import Spec
@@ -18,18 +17,16 @@ from analog_depth_ros.engines.torch_runtime import describe, torch_engine
 from analog_depth_ros.engines.trace import Traced, trace
 from analog_depth_ros.engines.verify import replay
 from analog_depth_ros.io.files import sha256
-from analog_depth_ros.models.load import load_model, weights_file
+from analog_depth_ros.models.load import Weights
 from analog_depth_ros.sim.flight import Flight
 
 log = logging.getLogger(__name__)
 
 
 def export(config: Config, folder: Path, precision: str, attention: str = "fused") -> Bundle:
-    weights = weights_file(config.model or DEFAULT_MODEL)
-    model = load_model(weights)
-    spec = describe(model, config)
-    if Path(spec.model).expanduser().is_dir():
-        spec = replace(spec, model=str(weights.parent.resolve()))
+    weights = Weights.find(config)
+    model = weights.load()
+    spec = describe(model, weights, config)
     log.info("Exporting %s, in %s.", spec, precision)
 
     images = _reference_images(spec)
@@ -46,7 +43,7 @@ def export(config: Config, folder: Path, precision: str, attention: str = "fused
     bundle = Bundle(
         folder=folder,
         spec=spec,
-        weights_sha256=sha256(weights),
+        weights_sha256=weights.sha256,
         precision=precision,
         attention=attention,
         stages={

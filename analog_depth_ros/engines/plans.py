@@ -3,12 +3,12 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from analog_depth_ros.engines.bundle import MANIFEST, Bundle, read_versioned, write_versioned
+from analog_depth_ros.engines.bundle import MANIFEST, Bundle
 from analog_depth_ros.engines.engine import Engine
 from analog_depth_ros.engines.tensorrt_runtime import TensorRTRuntime, gpu_name, import_tensorrt
 from analog_depth_ros.engines.verify import Deviation, verify
 from analog_depth_ros.errors import UserError, explained
-from analog_depth_ros.io.files import sha256
+from analog_depth_ros.io.files import read_versioned, sha256, write_versioned
 
 FORMAT = 1
 

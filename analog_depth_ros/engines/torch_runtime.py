@@ -6,15 +6,17 @@ from functools import partial
 import torch
 
 from analog_depth_ros.arrays import Array, Size
-from analog_depth_ros.config import DEFAULT_MODEL, DEFAULT_SIZE, DEFAULT_VIEWS, Config, parse_size
+from analog_depth_ros.config import DEFAULT_SIZE, DEFAULT_VIEWS, Config, parse_size
 from analog_depth_ros.engines.engine import Engine, Prediction, Spec
 from analog_depth_ros.models.base import DepthModel, Program
+from analog_depth_ros.models.load import Weights
 
 
-def describe(model: DepthModel, config: Config) -> Spec:
+def describe(model: DepthModel, weights: Weights, config: Config) -> Spec:
     views = (config.views or DEFAULT_VIEWS) if model.multi_view else 1
     return Spec(
-        model=config.model or DEFAULT_MODEL,
+        model=weights.name,
+        adapter=str(weights.adapter or ""),
         size=Size(*parse_size(config.size or DEFAULT_SIZE)),
         views=views,
         mode=(config.mode or "exact") if views > 1 else "exact",

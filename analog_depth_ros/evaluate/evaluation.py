@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from analog_depth_ros.arrays import Array
+from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.engines.choose import open_engine
 from analog_depth_ros.errors import UserError
@@ -23,6 +23,7 @@ from analog_depth_ros.evaluate.shots import Shot, evenly, shots_of
 from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.frames import Frame, Result
 from analog_depth_ros.geometry.alignment import scale_and_shift
+from analog_depth_ros.geometry.poses import Pose
 from analog_depth_ros.geometry.views import View
 from analog_depth_ros.io.sources import Source, open_source
 from analog_depth_ros.pipeline import Pipeline
@@ -39,6 +40,7 @@ class Run:
     name: str
     config: Config
     noise: str = "none"
+    bank: Path | None = None
 
 
 @dataclass
@@ -60,7 +62,10 @@ class Evaluation:
         with open_source(self.source, run.config) as source:
             if source.live:
                 raise UserError(f"{self.source} is a live device. Record a bag, and score that.")
-            yield _noisy(source, run.noise), Truth.of(source, self.depth_topic)
+            yield (
+                replace(source, events=_noisy(source.events, run)),
+                Truth.of(source, self.depth_topic),
+            )
 
     def score(self, run: Run, reference: Reference | None = None) -> Outcome:
         with self._open(run) as (source, truth), tempfile.TemporaryDirectory() as scratch:
@@ -218,14 +223,16 @@ def _fitted(depth: Array, truth: Array, is_inverse: bool) -> Array:
     return 1 / np.where(nearness > 0, nearness, np.float32(np.nan))
 
 
-def _noisy(source: Source, noise: str) -> Source:
-    if noise == "none":
-        return source
-    from analog_depth_ros.sim.link import Link
+def _noisy(events: Iterator[Frame | Pose], run: Run) -> Iterator[Frame | Pose]:
+    """Seeded, so that every run meets the same faults. A bank gives its held-out part."""
+    links = {}
+    for event in events:
+        if run.noise != "none" and isinstance(event, Frame):
+            from analog_depth_ros.sim.noise import Link, make_noise
 
-    link = Link()  # seeded, so that every run meets the same faults
-    events = (
-        replace(event, image=link(event.image)) if isinstance(event, Frame) else event
-        for event in source.events
-    )
-    return replace(source, events=events)
+            if (size := Size.of(event.image)) not in links:
+                links[size] = Link(
+                    make_noise(run.noise, run.bank, size, held_out=True, rectified=False)
+                )
+            event = replace(event, image=links[size](event.image))
+        yield event

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from analog_depth_ros.arrays import Array
-from analog_depth_ros.config import DEFAULT_MODEL, MAX_VIEWS, Config
+from analog_depth_ros.config import MAX_VIEWS, Config
 from analog_depth_ros.engines.bundle import Bundle
-from analog_depth_ros.engines.choose import bundle_model
+from analog_depth_ros.engines.choose import bundle_weights
 from analog_depth_ros.engines.torch_runtime import best_device, describe
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.evaluate.shots import Shot
@@ -19,7 +19,7 @@ from analog_depth_ros.geometry.cleaning import unreliable
 from analog_depth_ros.geometry.poses import inverse, rigid
 from analog_depth_ros.geometry.views import View
 from analog_depth_ros.models.base import as_views
-from analog_depth_ros.models.load import load_model, weights_file
+from analog_depth_ros.models.load import Weights
 
 CPU_PASS_VIEWS = 16  # attention across views grows with their square
 MIN_OVERLAP = 2
@@ -36,10 +36,11 @@ class JointModel:
     def __init__(self, config: Config, pass_views: int | None = None) -> None:
         if config.engine:
             bundle = Bundle.open(config.engine_folder)
-            self._model, self.spec = bundle_model(bundle, config), bundle.spec
+            self._model, self.spec = bundle_weights(bundle, config).load(), bundle.spec
         else:
-            self._model = load_model(weights_file(config.model or DEFAULT_MODEL))
-            self.spec = describe(self._model, config)
+            weights = Weights.find(config)
+            self._model = weights.load()
+            self.spec = describe(self._model, weights, config)
         self.multi_view = self._model.multi_view
         self._device = best_device()
         on_gpu = self._device.type == "cuda"
@@ -83,7 +84,6 @@ class JointModel:
 
     def _place(self, shots: list[Shot], placed: list[View]) -> list[View]:
         result, views = self.run(shots), []
-        assert result.world_from_camera is not None and result.intrinsics is not None
         for shot, depth, confidence, pose, matrix in zip(shots, *result, strict=True):  # type: ignore[arg-type]
             depth[unreliable(depth, confidence, shot.optics.masked)] = np.nan
             camera = shot.optics.camera

@@ -36,9 +36,11 @@ def render_depth(points: Array, camera: Camera) -> Array:
     index, inside = _pixel_index(points, camera)
     depth = np.full(camera.size[::-1], np.inf, np.float32)
     np.minimum.at(depth.ravel(), index[inside], points[inside, 2].astype(np.float32))
-    # Background shows through the gaps between a near surface's points.
-    behind = depth > 1.1 * cv2.erode(depth, np.ones((3, 3), np.uint8))
-    depth[behind | np.isinf(depth)] = np.nan
+    # At an edge, a pixel's rounding decides between two surfaces, and background shows through
+    # the gaps between a near surface's points.
+    empty, around = np.isinf(depth), np.ones((3, 3), np.uint8)
+    farthest = cv2.dilate(np.where(empty, np.float32(0), depth), around)
+    depth[empty | (farthest / 1.1 > cv2.erode(depth, around))] = np.nan
     return depth
 
 

@@ -1,10 +1,12 @@
 """Writing without harm to what is already there."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from analog_depth_ros.errors import UserError
 
@@ -35,3 +37,18 @@ def sha256(file: Path) -> str:
         while chunk := stream.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def read_versioned(file: Path, version: int) -> dict[str, Any]:
+    content = dict(json.loads(file.read_bytes()))
+    if (found := content.pop("format")) != version:
+        raise UserError(
+            f"{file} has format {found}, and this release reads format {version}. "
+            "Upgrade analog_depth_ros."
+        )
+    return content
+
+
+def write_versioned(file: Path, version: int, content: dict[str, Any]) -> None:
+    with atomic(file) as partial:
+        partial.write_text(json.dumps({"format": version} | content, indent=2) + "\n")

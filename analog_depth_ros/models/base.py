@@ -43,11 +43,17 @@ class DepthModel(nn.Module):
 
     inverse = False  # gives inverse depth, up to a scale and a shift
     multi_view = False
+    attention_layers = ""  # a pattern for the names of the layers that LoRA adapts
     metric_focal_px = 0.0  # if set, metres = depth * focal length / this
 
     @property
     def dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
+
+    def live_depth(self, images: Tensor, mode: str) -> Tensor:
+        """(B, H, W): the depth of the last view alone, as a stream in this mode gives it."""
+        depth: Tensor = self(images[:, -1:]).depth[:, 0]
+        return depth
 
     def program(self, size: Size, views: int, mode: str) -> Program:
         return Program({"decode": SingleView(self)}, {"image": blank_image(size)})

@@ -14,6 +14,8 @@ HEAD_BATCH = 4  # the head's full-size maps would otherwise fill the memory on l
 
 
 class DA3(DepthModel):
+    attention_layers = r"backbone\.blocks\.\d+\.attn\.(qkv|proj)"
+
     def __init__(self, backbone: BackboneConfig, head: HeadConfig, metric_focal_px: float) -> None:
         super().__init__()
         self.multi_view = head.multi_view
@@ -36,13 +38,30 @@ class DA3(DepthModel):
         if not self.multi_view:
             return Output(*net.dense(features))
         if camera_from_world is None:
-            roles = [0] + [1] * (images.shape[1] - 1)
-            camera = self.backbone.camera_token[:, roles].expand(len(images), -1, -1)
+            camera = self._roles(images)
         else:
             camera = self.cam_enc(camera_from_world, intrinsics, shape)
         entered = self.backbone.enter(stem, camera, net.positions)
         features, camera, _ = self.backbone.mix(entered, net.positions)
         return Output(*net.dense(features), *self.cam_dec(camera, shape))
+
+    def live_depth(self, images: Tensor, mode: str) -> Tensor:
+        if not self.multi_view or images.shape[1] == 1:
+            return super().live_depth(images, mode)
+        net, keyframes = SizedDA3(self, Size(*images.shape[:-3:-1])), images.shape[1] - 1
+        entered = self.backbone.enter(net.stem(images)[0], self._roles(images), net.positions)
+        if mode == "cached":
+            _, _, own = self.backbone.mix(entered[:, :-1], net.positions, first=keyframes)
+            features, _, _ = self.backbone.mix(
+                entered[:, -1:], net.positions, memory=torch.stack(own)
+            )
+        else:
+            features, _, _ = self.backbone.mix(entered, net.positions, first=keyframes)
+        return net.dense(features)[0][:, 0]
+
+    def _roles(self, images: Tensor) -> Tensor:
+        roles = [0] + [1] * (images.shape[1] - 1)
+        return self.backbone.camera_token[:, roles].expand(len(images), -1, -1)
 
     def program(self, size: Size, views: int, mode: str) -> Program:
         net = SizedDA3(self, size)

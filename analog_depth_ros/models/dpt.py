@@ -18,6 +18,7 @@ UNUSED = "neck.fusion_stage.layers.0.residual_layer1."
 
 class DPT(DepthModel):
     inverse = True
+    attention_layers = r".*\.layers?\.\d+\.attention\.(.*\.)?(query|key|value|dense|[qkvo]_proj)"
 
     def __init__(self, folder: Path) -> None:
         super().__init__()

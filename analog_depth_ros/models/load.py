@@ -1,16 +1,23 @@
 """From a hub name or a folder to a network."""
 
 import json
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from pickle import PickleError
 from typing import Any
 
-import huggingface_hub
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from analog_depth_ros.config import DEFAULT_MODEL, Config
 from analog_depth_ros.errors import UserError, explained
+from analog_depth_ros.io.files import sha256
+from analog_depth_ros.models import adapters
 from analog_depth_ros.models.backbone import BackboneConfig
 from analog_depth_ros.models.base import DepthModel
 from analog_depth_ros.models.da3 import DA3
@@ -22,6 +29,47 @@ METRIC_FOCAL_PX = 300.0
 
 class DownloadError(UserError):
     """The hub did not give the model."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model's files on this computer, and perhaps an adapter for them."""
+
+    name: str  # a hub name, or a folder's full path
+    file: Path
+    adapter: Path | None = None
+
+    @classmethod
+    def find(cls, config: Config) -> "Weights":
+        adapter = Path(config.adapter).expanduser().resolve() if config.adapter else None
+        base, base_sha256 = adapters.base_of(adapter) if adapter else (DEFAULT_MODEL, "")
+        name = config.model or base
+        file = weights_file(name)
+        weights = cls(
+            str(file.parent.resolve()) if Path(name).expanduser().is_dir() else name, file, adapter
+        )
+        if adapter and weights.base_sha256 != base_sha256:
+            raise UserError(
+                f"The adapter {adapter} was trained on {base}, and {name} has other weights. "
+                "Name that model, or distil an adapter for this one."
+            )
+        return weights
+
+    @cached_property
+    def base_sha256(self) -> str:
+        return sha256(self.file)
+
+    @property
+    def sha256(self) -> str:
+        return self.base_sha256 + (
+            f"+{sha256(self.adapter / adapters.TENSORS)}" if self.adapter else ""
+        )
+
+    def load(self) -> DepthModel:
+        model = load_model(self.file)
+        if self.adapter:
+            adapters.merge(model, self.adapter)
+        return model
 
 
 def weights_file(name: str) -> Path:
@@ -37,17 +85,16 @@ def weights_file(name: str) -> Path:
     if name.startswith(("/", ".", "~")) or folder.exists():
         raise UserError(f"There is no model folder at {folder}.")
     try:
-        for file in candidates:
-            snapshot = huggingface_hub.snapshot_download(name, allow_patterns=["config.json", file])
-            if (Path(snapshot) / file).is_file():
-                return Path(snapshot) / file
+        hf_hub_download(name, "config.json")
+        with suppress(EntryNotFoundError):
+            return Path(hf_hub_download(name, candidates[0]))
+        return Path(hf_hub_download(name, candidates[1]))
     except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-        cause = str(error).strip().splitlines()[0].rstrip(".")
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise DownloadError(
             f"Cannot download the model {name} ({cause}). Check the name and the network, "
             "or give a folder with config.json and model.safetensors as the model."
         ) from error
-    raise UserError(f"The hub model {name} has no model.safetensors.")
 
 
 def load_model(weights: Path) -> DepthModel:

@@ -22,7 +22,7 @@ DIAGNOSTICS_PERIOD_S = 0.25
 
 class DepthNode(ConfiguredNode):
     def __init__(self) -> None:
-        super().__init__("depth_node", "model", "depth", "lens", "pose")
+        super().__init__("depth_node", "model", "adapter", "depth", "lens", "pose")
         self._image_topic = image = self.resolve_topic_name("image")
         self._waiting: Latest[tuple[Any, float]] = Latest()
         self._health = Health(image)
@@ -54,18 +54,15 @@ class DepthNode(ConfiguredNode):
         self._diagnostics.publish(report)
 
     def work(self) -> None:
-        pipeline = self.open_pipeline()
+        self.get_logger().info(f"Waiting for images on {self._image_topic}.")
+        pipeline = Pipeline(self.config, open_engine(self.config), self._poses.odometry)
         presenter = Presenter(self.config, pipeline.engine.spec.size)
         self._health.engine = str(pipeline.engine)
-        self.get_logger().info(f"Waiting for images on {self._image_topic}.")
         while not self.stopping.is_set():
             waiting = self._waiting.take(timeout_s=0.2)
             listeners = (*self._outputs.values(), self._diagnostics)
             if waiting and any(publisher.get_subscription_count() for publisher in listeners):
                 self._process(pipeline, presenter, *waiting)
-
-    def open_pipeline(self) -> Pipeline:
-        return Pipeline(self.config, open_engine(self.config), self._poses.odometry)
 
     def _process(
         self, pipeline: Pipeline, presenter: Presenter, message: Any, arrived: float
@@ -92,9 +89,9 @@ class DepthNode(ConfiguredNode):
 
     def _publish(self, presenter: Presenter, result: Result) -> None:
         for topic, publisher in self._outputs.items():
-            if publisher.get_subscription_count():
-                if (message := presenter.message(make, topic, result)) is not None:
-                    publisher.publish(message)
+            heard = publisher.get_subscription_count()
+            if heard and (message := presenter.message(make, topic, result)) is not None:
+                publisher.publish(message)
         if lacks_inputs(result):
             self.get_logger().info(HOW_TO_GET_METRES.format(result.reason), once=True)
 

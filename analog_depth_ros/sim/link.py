@@ -2,12 +2,9 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-
-from analog_depth_ros.arrays import Array
 
 YUV_FROM_RGB = torch.tensor(
     [[0.299, 0.587, 0.114], [-0.147, -0.289, 0.436], [0.615, -0.515, -0.100]]
@@ -53,15 +50,3 @@ def analog_link(images: Tensor, generator: torch.Generator, strength: float = 1.
     chroma = chroma * (1 - happens(0.12))  # a receiver drops the colour when its burst is weak
     yuv = torch.cat([luma, chroma], 1)
     return torch.einsum("ij,bjhw->bihw", to_yuv.inverse(), yuv).clamp(0, 1)
-
-
-class Link:
-    """The link for one uint8 picture after another, repeatably."""
-
-    def __init__(self, seed: int = 0, strength: float = 1.0) -> None:
-        self.generator, self.strength = torch.Generator().manual_seed(seed), strength
-
-    def __call__(self, image: Array) -> Array:
-        clean = torch.tensor(image).permute(2, 0, 1)[None] / 255
-        noisy = analog_link(clean, self.generator, self.strength)[0].permute(1, 2, 0)
-        return np.ascontiguousarray((255 * noisy).round().byte().numpy())

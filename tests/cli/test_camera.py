@@ -3,25 +3,17 @@ import re
 import cv2
 import numpy as np
 import pytest
-from helpers import START_NS, picture, refuse, rendered, succeed
 
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.frames import SECOND, stamp_text
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.geometry.poses import Pose, mount, rigid, rotation_from_vector
 from analog_depth_ros.io.calibration import read_calibration, write_calibration
-from analog_depth_ros.io.images import encode
 from analog_depth_ros.io.tum import write_trajectory
 from analog_depth_ros.sim.flight import weave
+from helpers import START_NS, picture, refuse, rendered, succeed, write_pictures
 
 FISHEYE = Camera(Size(640, 480), 290, 288, 324, 236, "equidistant", (-0.03, 0.01, 0, 0))
-
-
-def write_pictures(folder, images):
-    folder.mkdir()
-    for index, image in enumerate(images):
-        (folder / f"{index}.png").write_bytes(encode(image, ".png"))
-    return folder
 
 
 def board_views(count, tilt):
@@ -48,7 +40,7 @@ def board_views(count, tilt):
 
 def test_calibrate_recovers_a_fisheye(tmp_path):
     source = write_pictures(tmp_path / "board", board_views(16, 0.5))
-    print(succeed("calibrate", source, "--out", tmp_path / "camera.yaml"))
+    succeed("calibrate", source, "--out", tmp_path / "camera.yaml")
     camera = read_calibration(tmp_path / "camera.yaml")
     assert camera.model == "equidistant"
     assert (camera.fx, camera.fy) == pytest.approx((290, 288), rel=0.01)

@@ -6,7 +6,6 @@ import time
 
 import numpy as np
 import pytest
-from helpers import SMALL, picture, refuse, succeed
 from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
 
@@ -14,6 +13,7 @@ from analog_depth_ros.io.calibration import read_calibration
 from analog_depth_ros.io.images import encode
 from analog_depth_ros.io.video import video_frames
 from analog_depth_ros.models import load
+from helpers import SMALL, picture, refuse, succeed
 
 
 def lines_of(folder):

@@ -7,9 +7,10 @@ from analog_depth_ros.engines.torch_runtime import describe, torch_engine
 from analog_depth_ros.engines.verify import verify
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.models.base import as_views
-from analog_depth_ros.models.load import load_model, weights_file
+from analog_depth_ros.models.load import Weights, load_model, weights_file
 from helpers import SMALL, picture
 
+NAMELESS = Weights("random", None)
 CPU = torch.device("cpu")
 
 
@@ -36,7 +37,9 @@ def stream(engine, script="KkfKKfRKfKKK"):
 @pytest.mark.parametrize("views", [1, 2, 3, 5])
 @torch.no_grad()
 def test_the_window_equals_a_fresh_pass(model, views):
-    engine = torch_engine(model, describe(model, Config(size=str(SMALL), views=views)), CPU)
+    engine = torch_engine(
+        model, describe(model, NAMELESS, Config(size=str(SMALL), views=views)), CPU
+    )
     for found, images in stream(engine):
         expected = model(as_views(torch.tensor(np.stack(images))))
         np.testing.assert_allclose(found.depth, expected.depth[0, -1], atol=1e-5, rtol=1e-5)
@@ -50,7 +53,9 @@ def test_cached_mode_equals_the_official_pass_with_keyframes_blind_to_the_live_v
     from official import DEVIATION, MEAN, load_official
 
     official = load_official(random_da3)
-    engine = torch_engine(model, describe(model, Config(size=str(SMALL), mode="cached")), CPU)
+    engine = torch_engine(
+        model, describe(model, NAMELESS, Config(size=str(SMALL), mode="cached")), CPU
+    )
     tokens = 1 + SMALL.width * SMALL.height // 14**2
     allowed = torch.ones(1, 3 * tokens, 3 * tokens, dtype=torch.bool)
     allowed[:, :-tokens, -tokens:] = False
@@ -59,11 +64,13 @@ def test_cached_mode_equals_the_official_pass_with_keyframes_blind_to_the_live_v
         features, _ = official.backbone(normal, attn_mask=allowed, ref_view_strategy="first")
         expected = official.head(features, SMALL.height, SMALL.width, 0).depth[0, -1]
         np.testing.assert_allclose(found.depth, expected, atol=1e-4)
+        trained = model.live_depth(as_views(torch.tensor(np.stack(images))), "cached")
+        np.testing.assert_allclose(trained[0], expected, atol=1e-4)
 
 
 def test_a_size_off_the_patch_grid_names_a_good_one(model):
     with pytest.raises(UserError, match="644x476"):
-        torch_engine(model, describe(model, Config(size="640x480")), CPU)
+        torch_engine(model, describe(model, NAMELESS, Config(size="640x480")), CPU)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from helpers import ROOT
 
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
@@ -10,6 +9,7 @@ from analog_depth_ros.errors import UserError
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.io.calibration import read_calibration, write_calibration
 from analog_depth_ros.io.tum import read_trajectory
+from helpers import ROOT
 
 CAMERA = Camera(Size(640, 480), 500, 501, 320, 240, "plumb_bob", (-0.3, 1e-5, 0, 0, 0))
 SAVED = {

@@ -6,7 +6,6 @@ import av
 import cv2
 import numpy as np
 import pytest
-from helpers import picture
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
@@ -17,6 +16,7 @@ from analog_depth_ros.io.encode import COMPRESSED_IMAGE, Messages
 from analog_depth_ros.io.images import encode
 from analog_depth_ros.io.mcap import McapWriter
 from analog_depth_ros.io.sources import open_source
+from helpers import picture
 
 PICTURE = picture()[:188]
 

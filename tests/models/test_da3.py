@@ -1,15 +1,19 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from scipy.spatial.transform import Rotation
 
+from analog_depth_ros.arrays import Size
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.geometry.poses import rigid
 from analog_depth_ros.models import layers
+from analog_depth_ros.models.base import as_views
 from analog_depth_ros.models.load import load_model, weights_file
+from helpers import picture
 from official import load_official, run_official, write_random_checkpoint
 
 
@@ -26,7 +30,8 @@ def pair(request):
 
 def inputs(views, shape, posed, batch=1):
     torch.manual_seed(views)
-    images = torch.rand(batch, views, 3, *shape)
+    flight = [picture(Size(*shape[::-1]), 0.3 * index) for index in range(batch * views)]
+    images = as_views(torch.tensor(np.stack(flight))).reshape(batch, views, 3, *shape)
     if not posed:
         return (images,)
     poses = rigid(Rotation.random(views, random_state=1).as_matrix(), torch.randn(views, 3).numpy())

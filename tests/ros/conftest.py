@@ -19,6 +19,7 @@ class Probe:
         self.rclpy, self.folder = rclpy, folder
         self.namespace = f"/test_{uuid.uuid4().hex[:8]}"
         self.node = rclpy.create_node("probe", namespace=self.namespace)
+        (folder / "log").touch()
         self.received, self.processes = defaultdict(list), []
 
     def start(self, name, *remaps, script=None, **parameters):

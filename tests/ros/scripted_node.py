@@ -27,6 +27,6 @@ class Wall:
 
 
 if __name__ == "__main__":
-    spec = Spec("wall", Size(252, 189), 1, "exact", inverse=False, metric_focal_px=126)
+    spec = Spec("wall", "", Size(252, 189), 1, "exact", inverse=False, metric_focal_px=126)
     depth_node.open_engine = lambda config: Engine(spec, Wall())
     depth_node.main()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, SMALL, VIEW, picture
 
 from analog_depth_ros.frames import SECOND
 from analog_depth_ros.geometry.camera import Camera
@@ -24,6 +23,7 @@ from analog_depth_ros.io.encode import (
     Messages,
 )
 from analog_depth_ros.io.images import encode
+from helpers import ROOT, SMALL, VIEW, picture
 
 qos = pytest.importorskip("rclpy.qos", reason="needs rclpy")
 

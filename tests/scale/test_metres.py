@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from helpers import fly, oracle_pipeline, scale_errors
 
 from analog_depth_ros.config import Config
 from analog_depth_ros.geometry.poses import rigid, rotation_from_vector
 from analog_depth_ros.sim.flight import weave
-from analog_depth_ros.sim.link import Link
+from analog_depth_ros.sim.noise import Link
+from helpers import fly, oracle_pipeline, scale_errors
 
 
 def pose(x=0.0, y=0.0, z=1.2, yaw=0.0):
@@ -125,6 +125,6 @@ def test_an_undeclared_delay_does_not_stretch_a_take_off():
 
 
 def test_metres_survive_the_link():
-    flown = fly(oracle_pipeline(inverse=True), link=Link(strength=0.6))
+    flown = fly(oracle_pipeline(inverse=True), link=Link())
     assert states(flown).count("metric") > 20
     assert abs(np.log(scale_errors(flown))).max() < np.log(1.25)

@@ -1,15 +1,15 @@
 import cv2
 import numpy as np
 import pytest
-from helpers import VIEW, picture
 
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.frames import SECOND, Frame
 from analog_depth_ros.io.sources import open_source
-from analog_depth_ros.sim.link import Link
+from analog_depth_ros.sim.noise import Link
 from analog_depth_ros.video.fields import is_combed
 from analog_depth_ros.video.front import Front, NoPictureError
+from helpers import VIEW, picture
 
 VGA = Size(640, 480)
 SHAPE = 480, 640, 3

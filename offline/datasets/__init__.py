@@ -1,0 +1,1 @@
+"""Clean footage for training, from whatever layout it comes in."""

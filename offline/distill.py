@@ -1,0 +1,133 @@
+"""AnalogDepth: LoRA learns to give, on noisy views, what the frozen model gives on clean ones."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import peft
+import torch
+from torch import Tensor
+
+from analog_depth_ros.engines.engine import Spec
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.geometry.poses import inverse
+from analog_depth_ros.models.adapters import record_base
+from analog_depth_ros.models.base import DepthModel
+from analog_depth_ros.models.load import Weights
+from analog_depth_ros.sim.noise import make_noise
+from offline import losses
+from offline.datasets.clip import Clip, Moments, split
+from offline.training import Batch, Job, batch_of
+
+VALIDATION_SAMPLES = 12
+
+
+@dataclass(frozen=True)
+class Recipe:
+    noise: str = "analog"
+    bank: Path | None = None
+    rank: int = 8
+    alpha: int = 16
+    stride: int = 0  # frames between views; 0 is the runtime's spacing
+    posed: bool = False  # flights give no poses to the network, so by default training gives none
+    clean_share: float = 0.2  # of the views, so that clean pictures stay as they were
+
+
+class Distillation(Job):
+    def __init__(
+        self,
+        weights: Weights,
+        model: DepthModel,
+        spec: Spec,
+        clips: Sequence[Clip],
+        recipe: Recipe,
+        seed: int,
+    ) -> None:
+        super().__init__()
+        if recipe.posed and (not model.multi_view or spec.mode == "cached"):
+            raise UserError("Poses can be fed only to a multi-view model in exact mode.")
+        self.weights, self.spec, self.recipe = weights, spec, recipe
+        self.training_set, self.held_out = map(Moments, split(clips))
+        self.moments = len(self.training_set)
+        self.noises = {
+            training: make_noise(recipe.noise, recipe.bank, spec.size, held_out=not training)
+            for training in (True, False)
+        }
+        torch.manual_seed(seed)
+        config = peft.LoraConfig(
+            r=recipe.rank, lora_alpha=recipe.alpha, target_modules=model.attention_layers
+        )
+        # The teacher is this same model with the adapter switched off.
+        self.model = peft.get_peft_model(model, config)  # type: ignore[arg-type]
+        self.model.peft_config["default"].base_model_name_or_path = weights.name
+        self._validation: list[Batch] = []
+
+    def sample(self, moment: int, seed: int) -> Batch:
+        return self._window(*self.training_set[moment], seed, self.recipe.posed)
+
+    def _window(self, clip: Clip, live: int, seed: int, posed: bool) -> Batch:
+        numbers = clip.window(live, self.spec.views, clip.stride(self.recipe.stride))
+        sample = {"images": clip.images(numbers), "seed": torch.tensor(seed)}
+        if posed and clip.poses is not None:
+            # As the official code does: from the first view, with the median distance as the unit.
+            poses = inverse(clip.poses[numbers]) @ clip.poses[numbers[0]]
+            distances = np.sort(np.linalg.norm(poses[:, :3, 3], axis=1))
+            poses[:, :3, 3] /= max(0.1, distances[(len(poses) - 1) // 2])
+            sample["poses"] = torch.tensor(poses).float()
+            sample["intrinsics"] = torch.tensor(clip.camera.matrix).float().expand(len(poses), 3, 3)
+        return sample
+
+    def prepare(self, batch: Batch) -> Batch:
+        clean, noisy = batch["images"] / 255, []
+        for views, seed in zip(clean, batch["seed"].tolist(), strict=True):
+            generator = torch.Generator(clean.device).manual_seed(seed)
+            draws = torch.rand(len(views), 1, 1, 1, generator=generator, device=clean.device)
+            spared = draws < self.recipe.clean_share * self.training
+            noisy.append(torch.where(spared, views, self.noises[self.training](views, generator)))
+        return batch | {"images": clean, "noisy": torch.stack(noisy)}
+
+    def _cameras(self, batch: Batch) -> tuple[Tensor, ...]:
+        return (batch["poses"], batch["intrinsics"]) if "poses" in batch else ()
+
+    @torch.no_grad()
+    def _teacher(self, batch: Batch) -> Tensor:
+        with self.model.disable_adapter():
+            if self.spec.mode == "cached":
+                depth: Tensor = self.model.live_depth(batch["images"], "exact")[:, None]
+            else:
+                depth = self.model(batch["images"], *self._cameras(batch)).depth
+        return depth
+
+    def _pair(self, batch: Batch, teacher: Tensor) -> tuple[Tensor, Tensor]:
+        if self.spec.mode == "cached":
+            student = self.model.live_depth(batch["noisy"], "cached")[:, None]
+        else:
+            student = self.model(batch["noisy"], *self._cameras(batch)).depth
+        # DA3's depth is near 1 by itself. DPT's unit is arbitrary, and would weight the samples.
+        unit = teacher.mean((1, 2, 3), keepdim=True).clamp(min=1e-6) if self.spec.inverse else 1
+        return student / unit, teacher / unit
+
+    def forward(self, batch: Batch) -> Tensor:
+        return losses.distillation(*self._pair(batch, self._teacher(batch)))
+
+    def validate(self, device: torch.device) -> float:
+        """The drift: how far held-out noise on held-out frames moves the depth from the teacher's."""
+        for moment in [] if self._validation else self.held_out.spread(VALIDATION_SAMPLES):
+            with torch.autocast(device.type, enabled=False):
+                batch = self.prepare(
+                    batch_of([self._window(*self.held_out[moment], moment, False)], device)
+                )
+            self._validation.append(batch | {"teacher": self._teacher(batch)})
+        pairs = (self._pair(batch, batch["teacher"]) for batch in self._validation)
+        return float(torch.stack([losses.distillation(*pair) for pair in pairs]).mean())
+
+    def save(self, folder: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+            self.model.save_pretrained(scratch, save_embedding_layers=False)
+            record_base(Path(scratch), self.weights.name, self.weights.base_sha256)
+            for file in Path(scratch).glob("*"):
+                if file.suffix != ".md":  # peft's empty model card
+                    os.replace(file, folder / file.name)

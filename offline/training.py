@@ -1,0 +1,286 @@
+"""The one training loop: mixed precision, several processes, validation, and exact resumption.
+
+A sample depends on its number alone. That is why a resumed run equals an unbroken one, and why
+two processes equal one with twice the batch.
+"""
+
+import json
+import logging
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from analog_depth_ros.arrays import Array
+from analog_depth_ros.errors import UserError, explained
+from analog_depth_ros.evaluate.report import Section, plot
+from analog_depth_ros.io.files import atomic
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINT_FORMAT = 1
+Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch: int  # for each process
+    rate: float
+    decay: bool = True  # a short warm-up and a cosine; otherwise a constant rate
+    validate_every: int = 0  # steps; 0 is ten times in the run
+    precision: str = "auto"
+    seed: int = 0
+
+    def rate_factor(self, step: int) -> float:
+        warm_up = min(1.0, (step + 1) / max(1, self.steps // 20))
+        return warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2 if self.decay else 1.0
+
+
+@dataclass
+class History:
+    losses: list[float] = field(default_factory=list)
+    validations: list[tuple[int, float]] = field(default_factory=list)  # step, and lower is better
+    seconds: float = 0.0
+    loading_seconds: float = 0.0
+
+    @property
+    def best(self) -> tuple[int, float]:
+        return min(self.validations, key=lambda each: each[1])
+
+    def section(self, validated: str) -> Section:
+        steps, values = zip(*self.validations, strict=True)
+        row = {
+            "Steps": len(self.losses),
+            "At the start": values[0],
+            "Best": self.best[1],
+            "At step": self.best[0],
+        }
+        curves = [
+            plot("step", "training loss", {"loss": (range(1, len(self.losses) + 1), self.losses)}),
+            plot("step", validated, {"held out": (steps, values)}),
+        ]
+        return Section(
+            "Training", f"Validation is the {validated}.", [row | {"Seconds": self.seconds}], curves
+        )
+
+
+class Job(nn.Module, ABC):
+    """What is trained. Calling it on a batch gives the loss to lower."""
+
+    moments: int  # how many there are to train on
+
+    @abstractmethod
+    def sample(self, moment: int, seed: int) -> Batch:
+        """On the CPU, perhaps in a worker. `seed` is for everything random about it."""
+
+    @abstractmethod
+    def validate(self, device: torch.device) -> float:
+        """Lower is better."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Writes the result, whenever it is the best so far."""
+
+    def prepare(self, batch: Batch) -> Batch:
+        """On the device, without gradients and at full precision."""
+        return batch
+
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        """What to train, each group with its multiple of the rate."""
+        return [([each for each in self.parameters() if each.requires_grad], 1.0)]
+
+    def after_step(self) -> None:
+        """For constraints on the parameters."""
+
+
+class Samples(Dataset[Batch]):
+    """Every moment once an epoch, in a new order each time."""
+
+    def __init__(self, job: Job, seed: int) -> None:
+        self._job, self._seed = job, seed
+
+    def __getitem__(self, number: int) -> Batch:
+        epoch, place = divmod(number, self._job.moments)
+        moment = _order(self._job.moments, self._seed, epoch)[place]
+        return self._job.sample(
+            int(moment), int(np.random.default_rng([self._seed, 1, number]).integers(2**62))
+        )
+
+
+@lru_cache(maxsize=2)
+def _order(count: int, seed: int, epoch: int) -> Array:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)
+
+
+def batch_of(samples: list[Batch], device: torch.device) -> Batch:
+    return {key: torch.stack([sample[key] for sample in samples]).to(device) for key in samples[0]}
+
+
+def start(precision: str = "auto") -> Accelerator:
+    """Call this first: under `accelerate launch` it joins the other processes."""
+    on_gpu = torch.cuda.is_available()
+    if precision == "auto" and on_gpu:
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    elif precision == "auto":  # without the instructions for it, bf16 is the slower one
+        precision = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return Accelerator(
+        cpu=not on_gpu,
+        mixed_precision="no" if precision == "fp32" else precision,
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+    )
+
+
+def train(
+    job: Job, schedule: Schedule, accelerator: Accelerator, folder: Path, about: dict[str, Any]
+) -> History:
+    """Goes on from the folder's checkpoint, if that was made with the same `about` and schedule."""
+    groups = job.to(accelerator.device).parameter_groups()
+    optimizer = torch.optim.AdamW(
+        [{"params": group} for group, _ in groups], weight_decay=0, fused=True
+    )
+    samples_a_step = schedule.batch * accelerator.num_processes
+    settings = json.loads(
+        json.dumps(about | asdict(schedule) | {"batch": samples_a_step}, default=str)
+    )
+    checkpoint = Checkpoint(folder / CHECKPOINT, job, optimizer, accelerator, settings)
+    history = checkpoint.load()
+    wrapped, stepper = accelerator.prepare(job, optimizer)
+
+    def validate() -> None:
+        if accelerator.is_main_process:
+            with torch.no_grad(), accelerator.autocast():
+                history.validations.append(
+                    (len(history.losses), job.eval().validate(accelerator.device))
+                )
+            if history.best == history.validations[-1]:
+                job.save(folder)
+            checkpoint.save(history)
+        accelerator.wait_for_everyone()
+
+    if not history.validations:
+        folder.mkdir(parents=True, exist_ok=True)
+        validate()
+    steps = range(len(history.losses), schedule.steps)
+    first = accelerator.process_index * schedule.batch
+    numbers = (
+        range(step * samples_a_step + first, step * samples_a_step + first + schedule.batch)
+        for step in steps
+    )
+    batches = _batches(Samples(job, schedule.seed), list(numbers), accelerator.device)
+    hidden = None if accelerator.is_main_process else True
+    for step in (
+        progress := tqdm(
+            steps, initial=steps.start, total=schedule.steps, unit="step", disable=hidden
+        )
+    ):
+        began = time.perf_counter()
+        with torch.no_grad():
+            batch = job.train().prepare(next(batches))
+        history.loading_seconds += time.perf_counter() - began
+        for group, (_, factor) in zip(optimizer.param_groups, groups, strict=True):
+            group["lr"] = schedule.rate * factor * schedule.rate_factor(step)
+        loss = wrapped(batch)
+        accelerator.backward(loss)
+        accelerator.clip_grad_norm_(job.parameters(), 1.0)
+        stepper.step()
+        stepper.zero_grad()
+        job.after_step()
+        history.losses.append(float(accelerator.reduce(loss.detach(), "mean")))
+        if not math.isfinite(history.losses[-1]):
+            raise UserError(
+                f"The loss is not finite at step {step + 1}. Lower --rate, or use --precision fp32."
+            )
+        history.seconds += time.perf_counter() - began
+        progress.set_postfix(loss=f"{np.mean(history.losses[-20:]):.4f}", refresh=False)
+        if (step + 1) % (
+            schedule.validate_every or -(-schedule.steps // 10)
+        ) == 0 or step + 1 == schedule.steps:
+            validate()
+    return history
+
+
+def _batches(samples: Samples, numbers: list[range], device: torch.device) -> Iterator[Batch]:
+    on_gpu = device.type == "cuda"  # on a CPU, workers would only take cores from the network
+    loader = DataLoader(
+        samples,
+        batch_sampler=numbers,  # type: ignore[arg-type]
+        num_workers=4 * on_gpu,
+        pin_memory=on_gpu,
+        multiprocessing_context="fork" if on_gpu else None,  # clips hold closures and mappings
+    )
+    for batch in loader:
+        yield {key: value.to(device, non_blocking=True) for key, value in batch.items()}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One file of plain tensors, replaced in one step. Frozen weights are not in it."""
+
+    file: Path
+    job: Job
+    optimizer: torch.optim.Optimizer
+    accelerator: Accelerator
+    settings: dict[str, Any]
+
+    def _weights(self) -> dict[str, Tensor]:
+        frozen = {name for name, each in self.job.named_parameters() if not each.requires_grad}
+        return {
+            name: tensor for name, tensor in self.job.state_dict().items() if name not in frozen
+        }
+
+    def save(self, history: History) -> None:
+        tensors = {f"weights/{name}": tensor for name, tensor in self._weights().items()}
+        for index, state in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+        scaler = self.accelerator.scaler
+        record = {
+            "format": CHECKPOINT_FORMAT,
+            "settings": self.settings,
+            "history": asdict(history),
+            "scaler": scaler and scaler.state_dict(),
+        }
+        with atomic(self.file) as partial:
+            plain = {name: tensor.contiguous() for name, tensor in tensors.items()}
+            save_file(plain, partial, {"record": json.dumps(record)})
+
+    def load(self) -> History:
+        if not self.file.exists():
+            return History()
+        cure = "Pass --overwrite to start again."
+        with explained(
+            f"Cannot resume from {self.file}", SafetensorError, KeyError, ValueError, cure=cure
+        ):
+            stored = safe_open(self.file, "pt")
+            record = json.loads(stored.metadata()["record"])
+            if record["format"] != CHECKPOINT_FORMAT:
+                raise ValueError(f"it has format {record['format']}, which a later release wrote")
+            for name, value in self.settings.items():
+                if (before := record["settings"].get(name)) != value:
+                    raise ValueError(f"it was trained with {name} {before}, not {value}")
+            for name, tensor in self._weights().items():
+                tensor.copy_(stored.get_tensor(f"weights/{name}"))
+            state: dict[int, dict[str, Tensor]] = {}
+            for key in (key for key in stored.keys() if key.startswith("optimizer/")):  # noqa: SIM118
+                _, index, name = key.split("/")
+                state.setdefault(int(index), {})[name] = stored.get_tensor(key)
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        if self.accelerator.scaler and record["scaler"]:
+            self.accelerator.scaler.load_state_dict(record["scaler"])
+        history = History(**record["history"])
+        log.info("Resuming after step %d.", len(history.losses))
+        return history

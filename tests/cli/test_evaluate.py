@@ -1,0 +1,207 @@
+import json
+import tracemalloc
+from contextlib import closing
+
+import cv2
+import numpy as np
+import pytest
+from plyfile import PlyData
+
+from analog_depth_ros.evaluate import evaluation, joint, reconstruct
+from analog_depth_ros.evaluate.metrics import chamfer
+from analog_depth_ros.frames import SECOND, stamp_text
+from analog_depth_ros.geometry.poses import Pose, inverse, rigid, transform
+from analog_depth_ros.geometry.views import View
+from analog_depth_ros.io.calibration import write_calibration
+from analog_depth_ros.io.encode import Messages
+from analog_depth_ros.io.images import encode
+from analog_depth_ros.io.mcap import McapWriter
+from analog_depth_ros.io.tum import read_trajectory, write_trajectory
+from analog_depth_ros.sim.flight import weave
+from helpers import SMALL, START_NS, VIEW, oracle_pipeline, refuse, rendered, succeed
+
+CAMERA, VIEWS = rendered(weave, 2.0, 0.0)
+
+
+def stamped(loops=1):
+    for index, (_, view) in enumerate(VIEWS * loops):
+        yield START_NS + index * SECOND // 10, view, (1000 * view.depth_m.clip(0, 13)).astype("u2")
+
+
+def write_bag(file, loops=1):
+    with closing(McapWriter(file)) as bag:
+        for stamp_ns, view, millimetres in stamped(loops):
+            messages = Messages(bag.make, stamp_ns, "fpv")
+            bag.write("odom", stamp_ns, messages.odometry(view.world_from_body))
+            bag.write("camera_info", stamp_ns, messages.camera_info(CAMERA))
+            bag.write("image", stamp_ns, messages.image(view.image))
+            bag.write("depth", stamp_ns, messages.image(millimetres / np.float32(1000)))
+    return file
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "<b>$x_$ é").mkdir()
+    for stamp_ns, view, millimetres in stamped():
+        stamp = stamp_text(stamp_ns)
+        (folder / f"c{stamp}.png").write_bytes(encode(view.image, ".png"))
+        (folder / f"d{stamp}.png").write_bytes(cv2.imencode(".png", 5 * millimetres)[1])
+        for listing, prefix in ("rgb", "c"), ("depth", "d"):
+            with (folder / f"{listing}.txt").open("a") as file:
+                print(stamp, f"{prefix}{stamp}.png", file=file)
+    write_calibration(folder / "camera_info.yaml", CAMERA)
+    write_trajectory(
+        folder / "groundtruth.txt",
+        [Pose(stamp, view.world_from_camera) for stamp, view, _ in stamped()],
+    )
+    return folder
+
+
+def view_like(image):
+    return min((view for _, view in VIEWS), key=lambda view: cv2.norm(view.image, image))
+
+
+@pytest.fixture
+def oracle(monkeypatch):
+    def open_engine(config):
+        engine = oracle_pipeline().engine
+        engine.runtime.upload = lambda image: setattr(
+            engine.runtime, "depth_m", view_like(image).depth_m
+        )
+        return engine
+
+    for module in (evaluation, reconstruct):
+        monkeypatch.setattr(module, "open_engine", open_engine)
+
+
+def runs_of(source, out, *options):
+    succeed("eval", source, "--out", out, *options)
+    return json.loads((out / "metrics.json").read_text())["runs"]
+
+
+def test_a_bag_scores_as_its_folder_does_and_the_same_twice(oracle, folder, tmp_path):
+    bag = write_bag(tmp_path / "flight.mcap")
+    (first,), (second,) = (runs_of(bag, tmp_path / name, "--cap", 10, "--cap", 3) for name in "ab")
+    (third,) = runs_of(folder, tmp_path / "c", "--odometry", folder / "groundtruth.txt")
+    assert first | {"latency_ms": 0} == second | {"latency_ms": 0}
+    for block in ("metric", "aligned"):
+        assert third[block] == pytest.approx(first[block], abs=1e-4)
+    assert 0.75 <= first["coverage"] == third["coverage"] < 1
+    assert first["aligned"]["abs_rel"] < 0.001 < first["metric"]["abs_rel"] < 0.05
+    assert first["consistency"] < 0.03
+    assert first["caps"][1]["metric"]["rmse"] < first["metric"]["rmse"]
+
+
+def test_a_comparison_with_noise_a_sweep_and_a_reference(folder, random_da3, tmp_path):
+    (model := tmp_path / "<i>$a_$").symlink_to(random_da3)
+    options = "--model", model, "--size", SMALL, "--mode", "exact", "--mode", "cached"
+    more = (
+        "--noise",
+        "none",
+        "--noise",
+        "analog",
+        "--sweep",
+        "1,5",
+        "--reference",
+        folder,
+        "--min-inliers",
+        12,
+    )
+    runs = runs_of(folder, tmp_path / "out", *options, *more)
+    assert [run["name"].removeprefix(f"{model}, ") for run in runs] == [
+        "mode exact",
+        "mode exact, analog noise",
+        "mode cached",
+        "mode cached, analog noise",
+    ]
+    assert len({run["aligned"]["abs_rel"] for run in runs}) == 4
+    assert (runs[0]["coverage"], runs[0]["metric"]["abs_rel"]) == (0, None)
+    assert [row["views"] for row in runs[0]["sweep"]] == [1, 5]
+    assert runs[0]["reference"]["passed"] == 20
+    assert runs[0]["reference"]["sensor"]["chamfer_m"] > 0
+    page = (tmp_path / "out/report.html").read_text()
+    assert "&lt;b&gt;$x_$ é" in page
+    assert not any(tag in page for tag in ("<b>", "<i>", "<script", "http"))
+    assert page.count("data:image/jpeg") == 3 * 4
+
+
+def test_memory_is_flat_on_a_bag_ten_times_as_long(oracle, tmp_path):
+    peaks = []
+    for loops in (1, 10):
+        bag = write_bag(tmp_path / f"{loops}.mcap", loops)
+        tracemalloc.start()
+        evaluation.Evaluation(str(bag), [10]).score(evaluation.Run("", evaluation.Config()))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.3 * peaks[0]
+
+
+def points_of(file):
+    vertices = PlyData.read(file)["vertex"]
+    assert vertices.data.dtype.names == ("x", "y", "z", "red", "green", "blue")
+    return np.column_stack([vertices[axis] for axis in "xyz"])
+
+
+TRUE_POINTS = np.concatenate(
+    [
+        View(0, view.image, view.depth_m, CAMERA, view.world_from_camera).points().reshape(-1, 3)
+        for _, view in VIEWS[::3]
+    ]
+)
+
+
+def test_a_map_with_odometry_is_in_metres(oracle, tmp_path):
+    assert "(metres)" in succeed(
+        "reconstruct", write_bag(tmp_path / "flight.mcap"), "--out", tmp_path / "map.ply"
+    )
+    assert chamfer(points_of(tmp_path / "map.ply"), TRUE_POINTS)["to_reference_m"] < 0.08
+    last = read_trajectory(tmp_path / "map_path.txt")[-1]
+    np.testing.assert_allclose(
+        last.matrix[:3, 3], weave((last.stamp_ns - START_NS) / SECOND)[:3, 3], atol=1e-5
+    )
+
+
+def test_chunks_in_different_units_and_frames_join_into_one_map(
+    folder, random_da3, tmp_path, monkeypatch
+):
+    passes = []
+
+    def run(model, shots):
+        views, unit = [view_like(shot.color) for shot in shots], 0.5 + len(passes)
+        poses = inverse(views[0].world_from_camera) @ np.stack(
+            [view.world_from_camera for view in views]
+        )
+        depth = np.stack([view.depth_m for view in views]) * np.float32(unit)
+        passes.append(len(shots))
+        return joint.Pass(
+            depth,
+            np.ones_like(depth),
+            rigid(poses[:, :3, :3], unit * poses[:, :3, 3]),
+            [None] * len(views),
+        )
+
+    monkeypatch.setattr(joint.JointModel, "run", run)
+    succeed(
+        "reconstruct",
+        folder,
+        "--model",
+        random_da3,
+        "--size",
+        VIEW,
+        "--pass-views",
+        5,
+        "--out",
+        tmp_path / "map.ply",
+    )
+    assert passes == [5, 5, 4]
+    first = VIEWS[0][1]
+    points = transform(
+        first.world_from_camera, points_of(tmp_path / "map.ply") * np.median(first.depth_m)
+    )
+    assert chamfer(points, TRUE_POINTS)["to_reference_m"] < 0.05
+
+
+def test_a_single_view_model_needs_odometry_for_a_map(folder, tiny_dpt, tmp_path):
+    assert "needs a calibration and odometry" in refuse(
+        "reconstruct", folder, "--model", tiny_dpt, "--out", tmp_path / "map.ply"
+    )

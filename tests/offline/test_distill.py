@@ -1,0 +1,183 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines.choose import open_engine
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.models.load import Weights
+from helpers import SMALL, picture, refuse, succeed
+from offline import losses
+from offline.cli import main
+from offline.distill import Distillation
+
+
+def words(source, model, out, *more):
+    settings = "--size", "56x56", "--steps", 4, "--validate-every", 2, "--precision", "fp32"
+    return ["distill", source, "--model", model, "--out", out, *settings, *more]
+
+
+def lora_of(folder):
+    tensors = load_file(folder / "checkpoint.safetensors")
+    return {name: tensor for name, tensor in tensors.items() if name.startswith("weights/")}
+
+
+@pytest.fixture(scope="module")
+def adapter(flight_bag, random_da3, tmp_path_factory):
+    out = tmp_path_factory.mktemp("adapter")
+    succeed(*words(flight_bag, random_da3, out, "--batch", 2, "--rate", 3e-4), main=main)
+    return out
+
+
+def test_the_loss_by_hand():
+    student, teacher = torch.tensor([[[1.0, 2], [4, 1]]]), torch.ones(1, 2, 2)
+    assert losses.distillation(student, teacher) == pytest.approx(1 + 2 + 2)
+    teacher[0, 1, 0] = torch.inf
+    assert losses.distillation(student, teacher) == pytest.approx(1 / 3 + 1 + 1)
+
+
+@pytest.mark.parametrize(("kind", "layers"), [("random_da3", 24), ("tiny_dpt", 16)])
+def test_only_the_backbones_attention_changes_and_merged_equals_unmerged(
+    request, flight_bag, tmp_path, monkeypatch, kind, layers
+):
+    model, jobs = request.getfixturevalue(kind), []
+    scores = iter([3, 2, 1])
+    monkeypatch.setattr(
+        Distillation, "validate", lambda job, device: jobs.append(job) or next(scores)
+    )
+    succeed(*words(flight_bag, model, tmp_path, "--batch", 1, "--rate", 0.03), main=main)
+    base, merged = (
+        Weights.find(Config(model=str(model), adapter=name)).load() for name in ("", str(tmp_path))
+    )
+    before, after = base.state_dict(), merged.state_dict()
+    changed = [name for name in before if not torch.equal(before[name], after[name])]
+    assert len(changed) == layers
+    assert all(
+        re.search(r"backbone.blocks.\d+.attn|layers?.\d+.attention", name) for name in changed
+    )
+    trained = jobs[0].model.base_model.model.state_dict()
+    frozen = {
+        name.replace(".base_layer", ""): tensor
+        for name, tensor in trained.items()
+        if "lora_" not in name
+    }
+    assert all(torch.equal(frozen[name], tensor) for name, tensor in before.items())
+
+    images = torch.rand(1, 2, 3, 56, 56)
+    plain, unmerged = (
+        base(images).depth,
+        peft.PeftModel.from_pretrained(base, tmp_path)(images).depth,
+    )
+    assert not torch.allclose(unmerged, plain, rtol=1e-3)
+    assert torch.allclose(merged(images).depth, unmerged, rtol=1e-4, atol=1e-6)
+
+
+def test_the_best_adapter_is_kept_and_not_the_last(flight_bag, tiny_dpt, tmp_path, monkeypatch):
+    scores, seen = iter([3, 1, 2]), []
+
+    def validate(job, device):
+        seen.append(
+            {name: each.clone() for name, each in peft.get_peft_model_state_dict(job.model).items()}
+        )
+        return next(scores)
+
+    monkeypatch.setattr(Distillation, "validate", validate)
+    succeed(*words(flight_bag, tiny_dpt, tmp_path), main=main)
+    torch.testing.assert_close(
+        load_file(tmp_path / "adapter_model.safetensors"), seen[1], rtol=0, atol=0
+    )
+
+
+def test_a_killed_and_resumed_run_equals_an_unbroken_one(adapter, flight_bag, random_da3, tmp_path):
+    arguments = words(flight_bag, random_da3, tmp_path, "--batch", 2, "--rate", 3e-4)
+    script = (
+        "import os, itertools; from offline import cli, training; steps = itertools.count(1);"
+        "training.Job.after_step = lambda job: next(steps) == 3 and os.kill(os.getpid(), 9);"
+        "cli.main()"
+    )
+    assert subprocess.run([sys.executable, "-c", script, *map(str, arguments)]).returncode == -9
+    assert "with steps 4, not 9" in refuse(*arguments, "--steps", 9, main=main)
+    assert "Resuming after step 2" in succeed(*arguments, main=main)
+    torch.testing.assert_close(lora_of(tmp_path), lora_of(adapter), rtol=0, atol=0)
+
+
+def test_two_processes_equal_one_with_twice_the_batch(adapter, flight_bag, random_da3, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    arguments = map(str, words(flight_bag, random_da3, tmp_path, "--batch", 1, "--rate", 3e-4))
+    program = [sys.executable, "-m", "offline", *arguments]
+    loopback = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
+    shared = (
+        os.environ | loopback | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    )
+    processes = [
+        subprocess.Popen(program, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"
+    ]
+    try:
+        assert [process.wait(200) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    one, two = (
+        json.loads((out / "metrics.json").read_text())["losses"] for out in (adapter, tmp_path)
+    )
+    assert two == pytest.approx(one, rel=1e-4)
+    gaps = torch.cat(
+        [(lora_of(tmp_path)[name] - each).flatten() for name, each in lora_of(adapter).items()]
+    )
+    assert gaps.abs().mean() < 1e-6  # each step moves a weight by up to 3e-4
+
+
+def test_an_adapter_names_its_model_and_refuses_another(adapter, random_da3, tiny_dpt):
+    assert peft.PeftConfig.from_pretrained(adapter).base_model_name_or_path == str(random_da3)
+    assert open_engine(Config(adapter=str(adapter), size=str(SMALL))).spec.model == str(random_da3)
+    with pytest.raises(UserError, match="has other weights"):
+        open_engine(Config(adapter=str(adapter), model=str(tiny_dpt)))
+    with pytest.raises(UserError, match="not an adapter"):
+        open_engine(Config(adapter=str(tiny_dpt)))
+
+
+def test_export_merges_the_adapter(adapter, bundle, random_da3, tmp_path):
+    settings = {"size": str(SMALL), "views": 1}
+    succeed(
+        "export",
+        "--adapter",
+        adapter,
+        "--size",
+        SMALL,
+        "--views",
+        1,
+        "--precision",
+        "fp32",
+        "--out",
+        tmp_path,
+    )
+    exported, adapted, plain = (
+        open_engine(Config(**settings, **which)).infer(picture(SMALL)).depth
+        for which in (
+            {"engine": str(tmp_path)},
+            {"adapter": str(adapter)},
+            {"model": str(random_da3)},
+        )
+    )
+    np.testing.assert_allclose(exported, adapted, rtol=1e-4)
+    assert not np.allclose(exported, plain, rtol=1e-3)
+    with pytest.raises(UserError, match="other weights"):
+        open_engine(Config(engine=str(bundle.folder), adapter=str(adapter)))
+
+
+@pytest.mark.parametrize("more", [("--mode", "cached"), ("--preset", "paper", "--noise", "analog")])
+def test_other_recipes_train(adapter, flight_bag, random_da3, tmp_path, more):
+    succeed(*words(flight_bag, random_da3, tmp_path, "--batch", 2, *more), main=main)
+    found, usual = (json.loads((out / "metrics.json").read_text()) for out in (tmp_path, adapter))
+    assert found["losses"][0] != usual["losses"][0]
+    assert found["validations"][-1][1] != found["validations"][0][1]
