@@ -20,56 +20,61 @@ import numpy as np
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.evaluate.evaluation import Evaluation, Run
-from analog_depth_ros.io.bank import Bank
-from analog_depth_ros.io.images import encode, read_image
+from analog_depth_ros.io.bank import RESIDUALS, Bank
+from analog_depth_ros.io.files import atomic
+from analog_depth_ros.io.images import read_image
 from analog_depth_ros.sim.flight import Flight
 from analog_depth_ros.sim.noise import Link
 from analog_depth_ros.sim.record import record
 from analog_depth_ros.sim.scene import hall
 from benchmarks.stored import print_row, thinned
 from offline.noise.analysis import analyse
-from offline.noise.bank import build_bank
 
 TRAINING = "kitchen", "rotation", "tartanair_v1", "tartanair_v2"
 UNSEEN, REAL_FLIGHT = "livingroom", "analog_hallway"
-# Two passages of one flight. The second is held out: no training sees its noise.
-PASSAGES = range(125, 137), range(57, 65)
+# Two passages of one flight, and how many of their frames are trained on. The second is the test.
+PASSAGES = {"bank": (range(123, 137), 12), "test": (range(57, 65), 0)}
 
 
-def aligned_passage(folder: Path, numbers: range, out: Path) -> str:
-    frames = [read_image(folder / f"{number}.png") for number in numbers]
-    greys = [
-        cv2.GaussianBlur(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (0, 0), 2) for frame in frames
-    ]
-    anchor = int(np.argmin([cv2.Laplacian(frame, cv2.CV_32F).std() for frame in frames]))
-    out.mkdir(parents=True, exist_ok=True)
-    warps = {anchor: np.eye(3, dtype=np.float32)}
-    for index in sorted(range(len(frames)), key=lambda index: abs(index - anchor)):
-        start = warps[index - np.sign(index - anchor)].copy()
-        warps[index] = cv2.findTransformECC(
-            greys[anchor], greys[index], start, cv2.MOTION_HOMOGRAPHY
-        )[1]
-        flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP  # blending would smooth the noise
-        still = cv2.warpPerspective(frames[index], warps[index], (640, 480), flags=flags)
-        (out / f"{index}.png").write_bytes(encode(still[30:-30, 40:-40], ".png"))
-    return str(out)
+def align(frames: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The scene as the middle frame shows it, and each frame's residual against that scene.
+
+    The scene is moved onto each frame and not the other way, so the noise is never resampled.
+    """
+    dis, grid = cv2.DISOpticalFlow.create(2), np.float32(np.meshgrid(range(640), range(480)))
+
+    def moved(source, target):
+        greys = (
+            cv2.medianBlur(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY), 5) for each in (target, source)
+        )
+        flow = cv2.GaussianBlur(dis.calc(*greys, None), (0, 0), 5)
+        return cv2.remap(
+            source,
+            *(grid + flow.transpose(2, 0, 1)),
+            cv2.INTER_CUBIC,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+
+    scene = np.median([moved(frame, frames[len(frames) // 2]) for frame in frames], 0).astype("u1")
+    residuals = np.stack([frame.astype("<i2") - moved(scene, frame) for frame in frames])
+    return scene[30:-30, 40:-40], residuals[:, 30:-30, 40:-40]
 
 
 def prepare(data: Path, out: Path) -> None:
-    if not (out / "bank/bank.json").exists():
-        passages = [
-            aligned_passage(data / "analog_breakup", numbers, out / f"still{numbers[0]}")
-            for numbers in PASSAGES
-        ]
-        build_bank(passages, out / "bank")
-        for seed in range(3):
-            record(out / f"hall{seed}.mcap", Flight(Size(448, 336), hall(seed)), 40, 3)
-    bank, link = Bank.open(out / "bank"), Link()
-    scene = (
-        (read_image(out / f"still{PASSAGES[0][0]}/0.png") - bank.residuals[0])
-        .clip(0, 255)
-        .astype("u1")
-    )
+    everything = []
+    for name, (numbers, training) in PASSAGES.items():
+        scene, residuals = align(
+            [read_image(data / f"analog_breakup/{number}.png") for number in numbers]
+        )
+        (out / name).mkdir(parents=True, exist_ok=True)
+        residuals.tofile(out / name / RESIDUALS)
+        Bank(out / name, *Size.of(scene), len(residuals), training).save()
+        everything += list(residuals)
+    for seed in range(3):
+        if not (out / f"hall{seed}.mcap").exists():
+            with atomic(out / f"hall{seed}.mcap") as partial:
+                record(partial, Flight(Size(448, 336), hall(seed)), 40, 3)
+    link = Link()
     simulated = np.stack([link(scene) for _ in range(100)]).astype(np.float32)
     print_row(
         "Noise",
@@ -80,7 +85,7 @@ def prepare(data: Path, out: Path) -> None:
         "Share of power under 1/16, 1/4 of a cycle a pixel: across; down",
     )
     for name, residuals in (
-        ("real", bank.residuals),
+        ("real", everything),
         ("analog", simulated - np.median(simulated, 0)),
     ):
         found = analyse(residuals)
@@ -96,7 +101,7 @@ def scores(data: Path, out: Path, config: Config, every: int, file: Path) -> dic
     if not file.exists():
         unseen = Evaluation(str(thinned(data / UNSEEN, every, out)), [10])
         found = {
-            noise: unseen.score(Run(noise, config, noise, out / "bank")).summary["aligned"][
+            noise: unseen.score(Run(noise, config, noise, out / "test")).summary["aligned"][
                 "abs_rel"
             ]
             for noise in ("none", "bank")

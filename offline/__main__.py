@@ -1,3 +1,3 @@
-from offline.cli import main
+from offline.cli.main import main
 
 main(prog_name="python -m offline")

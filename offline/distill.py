@@ -19,7 +19,8 @@ from analog_depth_ros.models.base import DepthModel
 from analog_depth_ros.models.load import Weights
 from analog_depth_ros.sim.noise import make_noise
 from offline import losses
-from offline.datasets.clip import Clip, Moments, split
+from offline.datasets.clip import Clip, Moments
+from offline.datasets.splits import split
 from offline.training import Batch, Job, batch_of
 
 VALIDATION_SAMPLES = 12

@@ -10,5 +10,4 @@ main = Commands(
     "analog-depth",
     [demo, run, export, build, verify, calibrate, mask, latency, evaluate, reconstruct],
     help="Depth and point clouds from a drone's FPV camera.",
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

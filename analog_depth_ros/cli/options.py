@@ -66,6 +66,11 @@ def configured(*groups: str, compared: tuple[str, ...] = ()) -> Callable[[Comman
 class Commands(click.Group):
     """One message and a non-zero exit for what users can mend; outputs closed on any signal."""
 
+    def make_context(self, *arguments: Any, **settings: Any) -> click.Context:
+        return super().make_context(
+            *arguments, help_option_names=["-h", "--help"], max_content_width=100, **settings
+        )
+
     def invoke(self, ctx: click.Context) -> Any:
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
         for name in ("analog_depth_ros", "offline"):

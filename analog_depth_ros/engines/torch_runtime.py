@@ -14,14 +14,15 @@ from analog_depth_ros.models.load import Weights
 
 def describe(model: DepthModel, weights: Weights, config: Config) -> Spec:
     views = (config.views or DEFAULT_VIEWS) if model.multi_view else 1
+    size = Size(*parse_size(config.size or DEFAULT_SIZE))
     return Spec(
         model=weights.name,
         adapter=str(weights.adapter or ""),
-        size=Size(*parse_size(config.size or DEFAULT_SIZE)),
+        size=size,
         views=views,
         mode=(config.mode or "exact") if views > 1 else "exact",
         inverse=model.inverse,
-        metric_focal_px=model.metric_focal_px,
+        metric_focal_px=model.metric_focal_px or model.metric_focal_per_width * size.width,
     )
 
 

@@ -37,7 +37,7 @@ def plot(
     axes = figure.subplots()
     lines = [axes.plot(x, y, marker="." if len(x) < 40 else None)[0] for x, y in curves.values()]  # type: ignore[arg-type]
     axes.set(xlabel=x_label, ylabel=y_label, xscale="log" if log_x else "linear")
-    axes.set(**{"yscale": "log"} if log_y else {"ylim": (0, None)})
+    axes.set(**{"yscale": "log"} if log_y else {"ylim": (min(0, axes.get_ylim()[0]), None)})
     axes.grid(alpha=0.3)
     for text in axes.legend(lines, list(curves), fontsize=8).get_texts():
         text.set_parse_math(False)  # a name with dollar signs is no formula

@@ -8,6 +8,10 @@ from analog_depth_ros.evaluate.report import Curve, Section, plot
 from analog_depth_ros.evaluate.score import WORST_SHOWN_ERROR
 
 HEADS = {"abs_rel": "AbsRel", "rmse": "RMSE (m)", "rmse_log10": "RMSE log10", "delta1": "δ1"}
+STRIP_NOTE = (
+    "Each strip shows picture, depth, true depth, "
+    f"and error from none (black) to {WORST_SHOWN_ERROR:.0%} (yellow)."
+)
 KINDS = "metric", "aligned"
 
 
@@ -36,10 +40,11 @@ def sections(outcomes: Sequence[Outcome]) -> Iterator[Section]:
         yield _reference(runs)
     if "sweep" in runs[0]:
         yield _sweep(runs)
-    note = f"Picture, depth, true depth, and error from none (black) to {WORST_SHOWN_ERROR:.0%} (yellow)."
     for outcome in outcomes:
         if outcome.examples:
-            yield Section(f"Frames of {outcome.summary['name']}", note, pictures=outcome.examples)
+            yield Section(
+                f"Frames of {outcome.summary['name']}", STRIP_NOTE, pictures=outcome.examples
+            )
 
 
 def _accuracy(outcomes: Sequence[Outcome]) -> Section:

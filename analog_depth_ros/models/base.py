@@ -44,7 +44,9 @@ class DepthModel(nn.Module):
     inverse = False  # gives inverse depth, up to a scale and a shift
     multi_view = False
     attention_layers = ""  # a pattern for the names of the layers that LoRA adapts
-    metric_focal_px = 0.0  # if set, metres = depth * focal length / this
+    # A metric model has one of these: metres = depth * focal length / its own focal length.
+    metric_focal_px = 0.0
+    metric_focal_per_width = 0.0  # for models that resize every picture to their own size
 
     @property
     def dtype(self) -> torch.dtype:
@@ -57,6 +59,19 @@ class DepthModel(nn.Module):
 
     def program(self, size: Size, views: int, mode: str) -> Program:
         return Program({"decode": SingleView(self)}, {"image": blank_image(size)})
+
+
+class ImageNetNorm(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name, rgb in ("mean", (0.485, 0.456, 0.406)), ("deviation", (0.229, 0.224, 0.225)):
+            self.register_buffer(name, torch.tensor(rgb).reshape(3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.deviation
 
 
 class SingleView(Stage):

@@ -6,7 +6,15 @@ from torch import Tensor, nn
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.models.backbone import PATCH, Backbone, BackboneConfig, Positions
-from analog_depth_ros.models.base import DepthModel, Output, Program, Stage, as_views, blank_image
+from analog_depth_ros.models.base import (
+    DepthModel,
+    ImageNetNorm,
+    Output,
+    Program,
+    Stage,
+    as_views,
+    blank_image,
+)
 from analog_depth_ros.models.cameras import CameraDecoder, CameraEncoder
 from analog_depth_ros.models.head import Head, HeadConfig
 
@@ -80,9 +88,6 @@ class DA3(DepthModel):
 class SizedDA3(nn.Module):
     """The network with the constants of one picture size."""
 
-    mean: Tensor
-    deviation: Tensor
-
     def __init__(self, model: DA3, size: Size) -> None:
         super().__init__()
         if size.width % PATCH or size.height % PATCH:
@@ -95,11 +100,10 @@ class SizedDA3(nn.Module):
         weights = self.backbone.pos_embed
         self.positions = Positions(weights, self.rows, self.columns)
         self.waves = self.head.waves(self.rows, self.columns).to(weights)
-        for name, rgb in ("mean", (0.485, 0.456, 0.406)), ("deviation", (0.229, 0.224, 0.225)):
-            self.register_buffer(name, torch.tensor(rgb, device=weights.device).reshape(3, 1, 1))
+        self.normalise = ImageNetNorm().to(weights.device)
 
     def stem(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        normal = ((images - self.mean) / self.deviation).to(self.backbone.pos_embed.dtype)
+        normal = self.normalise(images).to(self.backbone.pos_embed.dtype)
         return self.backbone.stem(normal, self.positions)
 
     def enter(self, stem: Tensor, reference: bool) -> Tensor:

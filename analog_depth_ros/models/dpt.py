@@ -1,6 +1,8 @@
 """DPT (large and hybrid) from transformers, behind the same interface as DA3."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +20,7 @@ UNUSED = "neck.fusion_stage.layers.0.residual_layer1."
 
 class DPT(DepthModel):
     inverse = True
+    scale_and_shift = 1.0, 0.0
     attention_layers = r".*\.layers?\.\d+\.attention\.(.*\.)?(query|key|value|dense|[qkvo]_proj)"
 
     def __init__(self, folder: Path) -> None:
@@ -42,4 +45,16 @@ class DPT(DepthModel):
         inverse = self.net((2 * square - 1).to(self.dtype)).predicted_depth.float()
         inverse = F.interpolate(inverse[:, None], images.shape[-2:], mode="bilinear")
         inverse = inverse.reshape(*images.shape[:2], *images.shape[-2:])
-        return Output(inverse, torch.ones_like(inverse))
+        scale, shift = self.scale_and_shift
+        return Output(
+            inverse if self.inverse else 1 / (scale * inverse + shift), torch.ones_like(inverse)
+        )
+
+    def give_metres(self, scale: float, shift: float) -> None:
+        """The shift is positive, so sky is very far and never infinite."""
+        self.inverse, self.scale_and_shift = False, (scale, shift)
+
+    def save_weights(self, folder: Path) -> dict[str, Any]:
+        """Gives the content of `config.json`."""
+        self.net.save_pretrained(folder)
+        return dict(json.loads((folder / "config.json").read_bytes()))

@@ -25,6 +25,7 @@ from analog_depth_ros.models.head import HeadConfig
 
 WIDTH_AND_BLOCKS = {"vits": (384, 12), "vitb": (768, 12), "vitl": (1024, 24)}
 METRIC_FOCAL_PX = 300.0
+METRES_KEY, METRES_FORMAT = "analog_depth_ros", 1  # in the config.json of a fine-tuned model
 
 
 class DownloadError(UserError):
@@ -98,16 +99,44 @@ def weights_file(name: str) -> Path:
 
 
 def load_model(weights: Path) -> DepthModel:
-    kinds = OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, PickleError
+    kinds = (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        SafetensorError,
+        PickleError,
+    )
     with explained(f"Cannot load the model in {weights.parent}", *kinds):
         config = json.loads(weights.with_name("config.json").read_bytes())
         if "model_name" in config:
             return _load_da3(config, weights).eval()
-        if "model_type" in config and config["model_type"] == "dpt":
-            from analog_depth_ros.models.dpt import DPT  # transformers takes seconds to import
+        metres = config.get(METRES_KEY, {})
+        if metres and metres["format"] != METRES_FORMAT:
+            raise ValueError(f"it has format {metres['format']}, which a later release wrote")
+        model = _load_single_view(config, metres, weights)
+        model.metric_focal_per_width = metres.get("focal_per_width", 0.0)
+        return model.eval()
 
-            return DPT(weights.parent).eval()
-        raise ValueError("its config.json describes neither DA3 nor DPT")
+
+def _load_single_view(config: dict[str, Any], metres: dict[str, Any], weights: Path) -> DepthModel:
+    """transformers takes seconds to import, so DA3 does without."""
+    if config.get("model_type") == "fcrn":
+        from analog_depth_ros.models.fcrn import FCRN
+
+        fcrn = FCRN.from_config(config)
+        fcrn.load_state_dict(load_file(weights))
+        return fcrn
+    if config.get("model_type") != "dpt":
+        raise ValueError("its config.json describes none of DA3, DPT and FCRN")
+    from analog_depth_ros.models.dpt import DPT
+
+    dpt = DPT(weights.parent)
+    if metres:
+        dpt.give_metres(metres["scale"], metres["shift"])
+    return dpt
 
 
 def _load_da3(config: dict[str, Any], weights: Path) -> DA3:

@@ -10,17 +10,19 @@ from analog_depth_ros.geometry.camera import Camera, pixel_rays
 
 TEXTURE_PX = 512
 TEXELS_PER_M = 64
+HAZE, SKY = np.array([[205, 212, 220], [80, 135, 225]], np.float32)
 FACE_LIGHT = np.array([0.8, 0.95, 1.1], np.float32)  # by the axis that a face is normal to
 
 
 @dataclass(frozen=True)
 class Scene:
-    """z is up. Box 0 is seen from inside: it is the room."""
+    """z is up. Box 0 is seen from inside: it is the room or, outdoors, the ground and the sky."""
 
     low_m: Array  # (boxes, 3)
     high_m: Array  # (boxes, 3)
     colours: Array  # (boxes, 3) RGB
     texture: Array  # (TEXTURE_PX, TEXTURE_PX, 3), about 1 on average
+    visibility_m: float = 0.0  # set for outdoor scenes: haze hides 95% of what is this far
 
     def render(self, camera: Camera, world_from_camera: Array) -> tuple[Array, Array]:
         """RGB uint8, and depth in metres along the optical axis."""
@@ -46,10 +48,50 @@ class Scene:
         axis = np.minimum(abs(points - low), abs(points - high)).argmin(0)
         u = np.where(axis == 0, points[1], points[0]) + 1.7 * box
         v = np.where(axis == 2, points[1], points[2]) + 2.3 * axis
-        u, v = ((side * TEXELS_PER_M % TEXTURE_PX).astype(np.float32) for side in (u, v))
-        pattern = cv2.remap(self.texture, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+        pattern = self._pattern(u, v)
+        if self.visibility_m:  # fine detail fades with distance, or it would alias
+            pattern = 1 + (pattern - 1) / (1 + (depth / 15) ** 2)[..., None]
+            pattern *= 1 + (self._pattern(u / 12, v / 12) - 1) / (1 + (depth / 120) ** 2)[..., None]
         image = pattern * self.colours[box] * FACE_LIGHT[axis][..., None]
+        if self.visibility_m:
+            depth[(box == 0) & (points[2] > 0.5)] = np.inf
+            clarity = np.exp(-3 * depth / self.visibility_m)[..., None]
+            blue = rays[2].clip(0, 1)[..., None] * min(1, self.visibility_m / 1000)
+            image = image * clarity + (HAZE + blue * (SKY - HAZE)) * (1 - clarity)
         return cv2.GaussianBlur(image.clip(0, 255).astype(np.uint8), (3, 3), 0.6), depth
+
+    def _pattern(self, u_m: Array, v_m: Array) -> Array:
+        u, v = ((side * TEXELS_PER_M % TEXTURE_PX).astype(np.float32) for side in (u_m, v_m))
+        return cv2.remap(self.texture, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+
+
+def field(seed: int, visibility_m: float) -> Scene:
+    """Buildings and trees on open ground, beside a free lane along x."""
+    random = np.random.default_rng(seed)
+    low, high = [(-900.0, -900.0, 0.0)], [(900.0, 900.0, 900.0)]
+    colours = [random.uniform((70, 95, 50), (140, 140, 90))]
+    for index in range(44):
+        half, height = (
+            (random.uniform(3, 9), random.uniform(4, 24))
+            if index % 2
+            else (0.35, random.uniform(3, 7))
+        )
+        x, y = random.uniform(0, 260), random.choice([-1, 1]) * (6 + half + random.exponential(22))
+        low.append((x - half, y - half, 0.0))
+        high.append((x + half, y + half, height))
+        colours.append(
+            random.uniform(110, 200) + random.normal(0, 15, 3)
+            if index % 2
+            else np.array([90, 65, 45])
+        )
+        if not index % 2:
+            crown = random.uniform(1.2, 2.8)
+            low.append((x - crown, y - crown, height))
+            high.append((x + crown, y + crown, height + 2 * crown))
+            colours.append(random.uniform((35, 80, 30), (80, 130, 60)))
+    return Scene(
+        np.array(low), np.array(high), np.array(colours, np.float32), _texture(random), visibility_m
+    )
 
 
 def hall(seed: int = 0) -> Scene:

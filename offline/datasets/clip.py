@@ -1,7 +1,7 @@
 """One flight's frames at the training size."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,7 @@ import torch
 from torch import Tensor
 
 from analog_depth_ros.arrays import Array
-from analog_depth_ros.errors import UserError
 from analog_depth_ros.geometry.camera import Camera
-
-HELD_OUT_SHARE = 0.15
 
 
 class Sample(NamedTuple):
@@ -24,6 +21,7 @@ class Sample(NamedTuple):
 class Clip:
     name: str
     flight: str  # clips of one flight show the same places, so a split must keep them together
+    condition: str  # weather or season, for results by condition
     camera: Camera
     rate_hz: float
     frames: Sequence[int]
@@ -64,20 +62,3 @@ class Moments:
 
     def spread(self, most: int) -> list[int]:
         return [int(index) for index in np.unique(np.linspace(0, len(self) - 1, most).round())]
-
-
-def split(clips: Sequence[Clip]) -> tuple[list[Clip], list[Clip]]:
-    """For training and held out: by flight, or by block if there are too few flights to spare one."""
-    flights = list(dict.fromkeys(clip.flight for clip in clips))
-    if len(flights) > 1:
-        spared = flights[-max(1, round(HELD_OUT_SHARE * len(flights))) :]
-        held_out = [clip for clip in clips if clip.flight in spared]
-        if sum(map(len, held_out)) <= sum(map(len, clips)) / 2:
-            return [clip for clip in clips if clip.flight not in spared], held_out
-    if min(map(len, clips)) < 2:
-        raise UserError("A recording has under 2 usable frames, too few to hold some out.")
-    cuts = [len(clip) - max(1, round(HELD_OUT_SHARE * len(clip))) for clip in clips]
-    return (
-        [replace(clip, frames=clip.frames[:cut]) for clip, cut in zip(clips, cuts, strict=True)],
-        [replace(clip, frames=clip.frames[cut:]) for clip, cut in zip(clips, cuts, strict=True)],
-    )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.errors import UserError
-from offline.datasets import tartanair
+from offline.datasets import midair, rendered, tartanair
 from offline.datasets.clip import Clip
 from offline.datasets.footage import open_footage
 
@@ -16,6 +16,9 @@ def open_clips(
 ) -> list[Clip]:
     clips: list[Clip] = []
     for name in dict.fromkeys(names):
+        if name.startswith(rendered.PREFIX):
+            clips += rendered.open_rendered(name, size)
+            continue
         path = Path(name).expanduser()
         clips += [clip for clip in _data_sets(path, size) if len(clip)] or [
             open_footage(path, size, with_depth, with_poses)
@@ -29,8 +32,11 @@ def open_clips(
 
 
 def _data_sets(root: Path, size: Size) -> Iterator[Clip]:
-    for name, children, _ in os.walk(root, followlinks=True):
+    for name, children, files in os.walk(root, followlinks=True):
         children.sort()
         if tartanair.camera_name(Path(name)):
             children.clear()
             yield tartanair.open_trajectory(Path(name), size)
+        elif midair.RECORDS in files:
+            children.clear()
+            yield from midair.open_climate(Path(name), size)

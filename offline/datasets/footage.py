@@ -63,6 +63,7 @@ def open_footage(path: Path, size: Size, with_depth: bool, with_poses: bool) -> 
     return Clip(
         str(path),
         str(path.resolve()),
+        path.name,
         camera,
         rate_hz,
         range(len(stamps)),

@@ -48,6 +48,7 @@ def open_trajectory(folder: Path, size: Size) -> Clip:
     return Clip(
         str(folder),
         str(folder.resolve()),
+        "TartanAir",
         rectifier.camera,
         10,
         sorted(files),

@@ -17,7 +17,7 @@ from analog_depth_ros.errors import UserError
 from analog_depth_ros.models.load import Weights
 from helpers import SMALL, picture, refuse, succeed
 from offline import losses
-from offline.cli import main
+from offline.cli.main import main
 from offline.distill import Distillation
 
 
@@ -100,9 +100,9 @@ def test_the_best_adapter_is_kept_and_not_the_last(flight_bag, tiny_dpt, tmp_pat
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(adapter, flight_bag, random_da3, tmp_path):
     arguments = words(flight_bag, random_da3, tmp_path, "--batch", 2, "--rate", 3e-4)
     script = (
-        "import os, itertools; from offline import cli, training; steps = itertools.count(1);"
+        "import os, itertools; from offline import training; steps = itertools.count(1);"
         "training.Job.after_step = lambda job: next(steps) == 3 and os.kill(os.getpid(), 9);"
-        "cli.main()"
+        "from offline.cli.main import main; main()"
     )
     assert subprocess.run([sys.executable, "-c", script, *map(str, arguments)]).returncode == -9
     assert "with steps 4, not 9" in refuse(*arguments, "--steps", 9, main=main)

@@ -10,7 +10,7 @@ from analog_depth_ros.errors import UserError
 from analog_depth_ros.io.bank import Bank
 from analog_depth_ros.sim.noise import Link, Residuals, make_noise
 from helpers import picture, refuse, succeed, write_pictures
-from offline.cli import main
+from offline.cli.main import main
 from offline.noise.analysis import analyse
 
 SIZE = Size(160, 120)

@@ -1,0 +1,72 @@
+"""FCRN (Laina et al., 2016): a ResNet-50 and four up-projections. The convolutional baseline."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import ResNetConfig, ResNetModel
+
+from analog_depth_ros.arrays import Size
+from analog_depth_ros.models.base import DepthModel, ImageNetNorm, Output
+
+
+def _unpooled_conv(width_in: int, width_out: int) -> nn.Sequential:
+    """Unpooling with zeros and then a 5x5 convolution is one transposed convolution."""
+    conv = nn.ConvTranspose2d(width_in, width_out, 5, 2, padding=2, output_padding=1, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(width_out))
+
+
+class UpProjection(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        half = width // 2
+        self.main = nn.Sequential(
+            _unpooled_conv(width, half),
+            nn.ReLU(),
+            nn.Conv2d(half, half, 3, padding=1, bias=False),
+            nn.BatchNorm2d(half),
+        )
+        self.shortcut = _unpooled_conv(width, half)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(self.main(x) + self.shortcut(x))
+
+
+class FCRN(DepthModel):
+    def __init__(self, encoder: ResNetModel, size: Size) -> None:
+        super().__init__()
+        self.encoder, self.size, self.normalise = encoder, size, ImageNetNorm()
+        width = encoder.config.hidden_sizes[-1] // 2
+        self.decoder = nn.Sequential(
+            nn.Conv2d(2 * width, width, 1, bias=False),
+            nn.BatchNorm2d(width),
+            *(UpProjection(width >> level) for level in range(4)),
+        )
+        self.log_depth = nn.Conv2d(width >> 4, 1, 3, padding=1)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "FCRN":
+        return cls(ResNetModel(ResNetConfig.from_dict(config["encoder"])), Size(*config["size"]))  # type: ignore[no-untyped-call]
+
+    def forward(self, images: Tensor) -> Output:
+        # A convolutional network knows things by their size in pixels, so it keeps its own size.
+        x = F.interpolate(self.normalise(images.flatten(0, 1)), self.size[::-1], mode="bilinear")
+        x = self.log_depth(self.decoder(self.encoder(x.to(self.dtype)).last_hidden_state))
+        depth = F.interpolate(x.float(), images.shape[-2:], mode="bilinear").exp()
+        depth = depth.reshape(*images.shape[:2], *images.shape[-2:])
+        return Output(depth, torch.ones_like(depth))
+
+    def save_weights(self, folder: Path) -> dict[str, Any]:
+        """Gives the content of `config.json`."""
+        save_file(
+            {name: tensor.contiguous() for name, tensor in self.state_dict().items()},
+            folder / "model.safetensors",
+        )
+        return {
+            "model_type": "fcrn",
+            "size": self.size,
+            "encoder": self.encoder.config.to_diff_dict(),
+        }

@@ -1,0 +1,1 @@
+"""`python -m offline COMMAND`. Commands import their work late, so `--help` is instant."""

@@ -1,0 +1,87 @@
+"""`noise-bank` and `distill`: AnalogDepth."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from analog_depth_ros.cli.options import (
+    NOISES,
+    bank_option,
+    configured,
+    out_option,
+    overwrite_option,
+)
+from analog_depth_ros.config import Config
+from analog_depth_ros.errors import UserError
+from analog_depth_ros.io.files import claim
+from offline.cli.options import begin, schedule, training_options
+
+
+@click.command("noise-bank")
+@click.argument("videos", metavar="VIDEO...", nargs=-1, required=True)
+@out_option("The bank's folder.")
+@overwrite_option
+def noise_bank(videos: Sequence[str], out: Path, overwrite: bool) -> None:
+    """Keep the noise of a link, from recordings of a clamped camera."""
+    claim(out, overwrite, [Path(video) for video in videos])
+    from offline.noise.bank import build_bank
+
+    bank, analysis = build_bank(list(dict.fromkeys(videos)), out)
+    figures = ", ".join(f"{name} {value:.3f}" for name, value in analysis.figures().items())
+    click.echo(f"Wrote {out}: {bank.count} residuals, {figures}. See {out / 'report.html'}")
+
+
+@click.command()
+@click.argument("clean", metavar="CLEAN...", nargs=-1, required=True)
+@out_option("The adapter's folder. A run that was stopped goes on from it.")
+@click.option(
+    "--noise", type=NOISES, help="[default: analog; analog+bank with --bank; bank in the paper]"
+)
+@bank_option
+@click.option(
+    "--rank", type=click.IntRange(1, 256), default=8, show_default=True, help="Alpha is twice this."
+)
+@training_options
+@configured("model")
+def distill(
+    clean: Sequence[str],
+    out: Path,
+    noise: str | None,
+    bank: Path | None,
+    rank: int,
+    config: Config,
+    **options: Any,
+) -> None:
+    """Train a LoRA adapter that sees through a link's noise."""
+    from analog_depth_ros.engines.torch_runtime import describe
+    from analog_depth_ros.evaluate.report import write_report
+    from analog_depth_ros.models.load import Weights
+    from offline.datasets.find import open_clips
+    from offline.distill import Distillation, Recipe
+    from offline.training import train
+
+    accelerator = begin(out, [*clean, config.model, str(bank or "")], options)
+    paper = options["preset"] == "paper"
+    weights = Weights.find(config)
+    model = weights.load()
+    if not model.attention_layers:
+        raise UserError(f"{weights.name} has no attention for LoRA to adapt. Use DA3 or DPT.")
+    recipe = Recipe(noise or ("analog+bank" if bank else "analog"), bank, rank, 2 * rank)
+    if paper:
+        config = replace(config, size=config.size or "476x476")
+        recipe = replace(
+            recipe, noise=noise or "bank", stride=5, posed=model.multi_view, clean_share=0
+        )
+    spec = describe(model, weights, config)
+    clips = open_clips(clean, spec.size, with_poses=recipe.posed)
+    job = Distillation(weights, model, spec, clips, recipe, options["seed"])
+    plan = schedule(options, accelerator, 2000, 4, 1e-4 if paper else 1e-3, 10 * job.moments)
+    about = {"footage": [(clip.name, len(clip)) for clip in clips]} | asdict(spec) | asdict(recipe)
+    history = train(job, plan, accelerator, out, about)
+    if accelerator.is_main_process:
+        write_report(out, f"Adapter for {spec}", [history.section("drift")], asdict(history))
+        before, (step, after) = history.validations[0][1], history.best
+        click.echo(f"Wrote {out}: drift {before:.4f} at the start, and {after:.4f} at step {step}.")

@@ -1,0 +1,289 @@
+"""`finetune`, `attack` and `study`: the paper on transformers' robustness in flight."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from analog_depth_ros.cli.options import PATH, Command, configured, out_option
+from analog_depth_ros.config import DEFAULT_SIZE, Config, parse_size
+from offline.cli.options import COUNT, Options, begin, schedule, training_options
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
+    from offline.datasets.clip import Clip
+    from offline.target import Target
+    from offline.training import History
+
+DEFAULT_DPT = "Intel/dpt-hybrid-midas"
+PAPER_ATTACK_FRAMES = 400
+
+
+def data_options(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--split",
+            type=click.Choice(["paper", "m4depth"]),
+            default="paper",
+            show_default=True,
+            help="How Mid-Air's flights are divided.",
+        ),
+        click.option(
+            "--cap",
+            type=click.FloatRange(1),
+            default=500.0,
+            show_default=True,
+            help="Metres to clip depth at.",
+        ),
+        click.argument("data", metavar="DATA...", nargs=-1, required=True),
+    ):
+        command = option(command)
+    return command
+
+
+def attack_options(command: Command) -> Command:
+    for option in (
+        click.option("--test-frames", type=COUNT, default=100, show_default=True),
+        click.option(
+            "--test",
+            multiple=True,
+            help="Footage to score on. May be repeated.  [default: held out of DATA]",
+        ),
+        click.option(
+            "--search",
+            type=click.IntRange(0),
+            default=0,
+            help="Further trials with a random loss and rate.",
+        ),
+        click.option("--outside", is_flag=True, help="Raise only the error outside the disc."),
+        click.option(
+            "--loss",
+            type=click.Choice(["abs_rel", "rmse", "mae", "sie", "dwe"]),
+            default="abs_rel",
+            show_default=True,
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def _footage(
+    data: Sequence[str], config: Config, options: Options, needs_test: bool
+) -> tuple[list["Clip"], list["Clip"]]:
+    from analog_depth_ros.arrays import Size
+    from offline.datasets.find import open_clips
+    from offline.datasets.splits import check_apart, protocol
+
+    size = Size(*parse_size(config.size))
+    training, test = protocol(
+        open_clips(data, size, with_depth=True),
+        options["split"],
+        needs_test and not options["test"],
+    )
+    if options.get("test"):
+        check_apart(training, test := open_clips(options["test"], size, with_depth=True))
+    return training, test
+
+
+def _sized(config: Config, options: Options) -> Config:
+    return replace(
+        config, size=config.size or ("512x512" if options["preset"] == "paper" else DEFAULT_SIZE)
+    )
+
+
+def _finetune(
+    config: Config, clips: list["Clip"], out: Path, options: Options, accelerator: "Accelerator"
+) -> "History":
+    from analog_depth_ros.evaluate.report import write_report
+    from analog_depth_ros.models.fcrn import FCRN
+    from offline.finetune import FineTuning, open_student
+    from offline.training import train
+
+    model = open_student(config.model, clips[0].camera.size, options["seed"])
+    job = FineTuning(model, clips, options["cap"], accelerator.device)
+    paper = options["preset"] == "paper"
+    if isinstance(model, FCRN):
+        plan = schedule(options, accelerator, 5000, 8, 1e-3 if paper else 2e-4, 6 * job.moments)
+    else:
+        plan = schedule(options, accelerator, 2000, 2, 1e-7 if paper else 1e-5, 10 * job.moments)
+    about = {
+        "model": config.model,
+        "size": config.size,
+        "cap_m": options["cap"],
+        "footage": [(clip.name, len(clip)) for clip in clips],
+    }
+    history = train(job, plan, accelerator, out, about)
+    if accelerator.is_main_process:
+        write_report(
+            out, f"Fine-tuning of {config.model}", [history.section("AbsRel")], asdict(history)
+        )
+        click.echo(
+            f"Wrote {out}: AbsRel {history.validations[0][1]:.3f} at the start, and {history.best[1]:.3f} at step {history.best[0]}."
+        )
+    return history
+
+
+def _target(config: Config, options: Options, accelerator: "Accelerator") -> "Target":
+    from analog_depth_ros.engines.torch_runtime import describe
+    from analog_depth_ros.models.load import Weights
+    from offline.target import Target
+
+    weights = Weights.find(config)
+    model = weights.load()
+    return Target(
+        model, describe(model, weights, config), options["cap"], options.get("patched") == "all"
+    ).to(accelerator.device)
+
+
+def _attack(
+    target: "Target", clips: list["Clip"], out: Path, options: Options, accelerator: "Accelerator"
+) -> tuple["History", list[dict[str, Any]]]:
+    from offline.attack import train_patch
+    from offline.datasets.splits import thinned
+
+    paper = options["preset"] == "paper"
+    clips = thinned(clips, PAPER_ATTACK_FRAMES) if paper else clips
+    # The paper's rate of 500 is in grey levels, and an additive patch spans 510 of them.
+    plan = schedule(
+        options, accelerator, 500, 4, 500 / 510 if paper else 0.05, 50 * sum(map(len, clips))
+    )
+    settings = {"loss": options["loss"], "additive": paper, "outside": options["outside"]}
+    return train_patch(target, clips, plan, accelerator, out, settings, options["search"])
+
+
+@click.command()
+@data_options
+@out_option("The model's folder. A run that was stopped goes on from it.")
+@click.option(
+    "--model", default=DEFAULT_DPT, show_default=True, help="A DPT's hub name or folder, or fcrn."
+)
+@click.option("--size", default="", help=f"WxH.  [default: {DEFAULT_SIZE}; 512x512 in the paper]")
+@training_options
+def finetune(data: Sequence[str], out: Path, model: str, size: str, **options: Any) -> None:
+    """Teach DPT or FCRN the metres of footage with true depth."""
+    config, accelerator = (
+        _sized(Config(model=model, size=size), options),
+        begin(out, [*data, model], options),
+    )
+    _finetune(
+        config, _footage(data, config, options, needs_test=False)[0], out, options, accelerator
+    )
+
+
+@click.command()
+@data_options
+@out_option("A folder for patch.png, metrics.json and the report.")
+@click.option("--patch", type=PATH, help="Score this patch instead of training one.")
+@click.option(
+    "--patched",
+    type=click.Choice(["live", "all"]),
+    default="live",
+    show_default=True,
+    help="The views that show the patch.",
+)
+@attack_options
+@training_options
+@configured("model", "adapter")
+def attack(
+    data: Sequence[str], out: Path, patch: Path | None, config: Config, **options: Any
+) -> None:
+    """Train an adversarial patch, and score it against a random one."""
+    from analog_depth_ros.evaluate.report import Section, write_report
+    from offline.attack import PATCH, attack_rows, attack_section
+    from offline.patch import Patch
+
+    accelerator = begin(
+        out, [*data, config.model, config.adapter, str(patch.parent) if patch else ""], options
+    )
+    target = _target(config, options, accelerator)
+    training, test = _footage(
+        data, replace(config, size=str(target.spec.size)), options, needs_test=True
+    )
+    history, trials = (None, []) if patch else _attack(target, training, out, options, accelerator)
+    if not accelerator.is_main_process:
+        return
+    trained = Patch.load(patch or out / PATCH)
+    patches = {
+        "random_patch": Patch.random(target.spec.size, trained.additive, options["seed"] + 1),
+        "attacked": trained,
+    }
+    blocks, pictures = target.score(test, patches, options["test_frames"])
+    pictures.append(("The patch", (patch or out / PATCH).read_bytes()))
+    sections = [attack_section(attack_rows(blocks, ["clean", *patches], {}), pictures)]
+    sections += [history.section("negative AbsRel")] if history else []
+    sections += [Section("Search", rows=trials)] if len(trials) > 1 else []
+    write_report(
+        out, f"Patch attack on {target.spec}", sections, {"model": str(target.spec)} | blocks
+    )
+    click.echo(
+        f"Wrote {out}: AbsRel "
+        + ", ".join(f"{blocks[name]['abs_rel']:.3f} {name}" for name in ("clean", *patches))
+    )
+
+
+@click.command()
+@data_options
+@out_option("A folder for the models, the patches and the report.")
+@click.option("--model", default=DEFAULT_DPT, show_default=True, help="The DPT to start from.")
+@click.option("--baseline", default="fcrn", show_default=True, help="The convolutional model.")
+@click.option("--size", default="", help=f"WxH.  [default: {DEFAULT_SIZE}; 512x512 in the paper]")
+@click.option(
+    "--stage-steps",
+    type=COUNT,
+    nargs=4,
+    help="Steps for DPT, FCRN, DPT's patch and FCRN's, instead of --steps.",
+)
+@attack_options
+@training_options
+def study(
+    data: Sequence[str],
+    out: Path,
+    model: str,
+    baseline: str,
+    size: str,
+    stage_steps: Sequence[int] | None,
+    **options: Any,
+) -> None:
+    """The whole paper: fine-tune DPT and FCRN, attack both, and write its tables."""
+    from offline.datasets.splits import split
+    from offline.finetune import FineTuning, open_student
+    from offline.study import write_study
+
+    config, accelerator = (
+        _sized(Config(model=model, size=size), options),
+        begin(out, [*data, model], options),
+    )
+    training, test = _footage(data, config, options, needs_test=True)
+    steps = iter(stage_steps or [options["steps"]] * 4)
+    if accelerator.is_main_process and (
+        options["overwrite"] or not (out / "zero-shot/config.json").exists()
+    ):
+        (out / "zero-shot").mkdir(parents=True, exist_ok=True)
+        student = open_student(model, training[0].camera.size, options["seed"])
+        FineTuning(student, training, options["cap"], accelerator.device).save(out / "zero-shot")
+    # Starting from the zero-shot model, so that its scale and shift are fitted only once.
+    accelerator.wait_for_everyone()
+    for name, start in ("dpt", str(out / "zero-shot")), ("fcrn", baseline):
+        _finetune(
+            replace(config, model=start),
+            training,
+            out / name,
+            options | {"steps": next(steps)},
+            accelerator,
+        )
+    folders = {"zero-shot DPT": "zero-shot", "fine-tuned DPT": "dpt", "FCRN": "fcrn"}
+    targets = {
+        name: _target(replace(config, model=str(out / folder)), options, accelerator)
+        for name, folder in folders.items()
+    }
+    patched = {name: out / f"{folders[name]}-patch" for name in ("fine-tuned DPT", "FCRN")}
+    for name, folder in patched.items():  # on the flights that the fine-tuning held out
+        _attack(
+            targets[name], split(training)[1], folder, options | {"steps": next(steps)}, accelerator
+        )
+    if accelerator.is_main_process:
+        write_study(out, targets, patched, test, options["test_frames"])
+        click.echo(f"Wrote {out / 'report.html'}")
