@@ -63,6 +63,9 @@ class Config:
     backend: str = setting(
         "auto", "depth", "What runs the network.", choices=("auto", "tensorrt", "torch", "onnx")
     )
+    compile: bool = setting(
+        False, "depth", "With torch: compile the network at start, which takes about a minute."
+    )
 
     calibration: str = setting(
         "", "lens camera", "ROS, Kalibr or Gyroflow file. It overrides CameraInfo.", path=True

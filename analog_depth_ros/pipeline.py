@@ -57,14 +57,15 @@ class Pipeline:
             self._restart(picture.optics)
         self._used_ns = frame.stamp_ns
 
-        prediction = self.engine.infer(picture.color)
+        self.engine.start(picture.color)
+        tracks = self._tracker.step(picture.color)  # while a GPU works
+        prediction = self.engine.runtime.download()
         normalised = normalised_nearness(prediction.depth, self.engine.spec.inverse)
         if normalised is None:
             self.reset()
             return Result(frame, "the engine gave invalid depth")
         nearness, median_nearness = normalised
         camera = picture.optics.camera
-        tracks = self._tracker.step(picture.color)
         self._keep_pending = self._keyframes.take(frame.stamp_ns, tracks)
         exposed_ns = frame.stamp_ns - self.config.latency_ns
         anchor = self._structure.step(exposed_ns, tracks, at_tracks(nearness, camera, tracks))

@@ -6,6 +6,8 @@ import sys
 
 from helpers import ROOT
 
+from analog_depth_ros.config import Config
+
 PACKAGE = "analog_depth_ros"
 RANKS = [
     {"arrays", "errors", "latest", "interrupts"},
@@ -40,3 +42,8 @@ def test_help_imports_nothing_heavy():
         f"import sys, {PACKAGE}.cli.main; assert not {{'numpy', 'cv2', 'torch'}} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_manual_lists_every_setting():
+    manual = (ROOT / "docs/nodes.md").read_text()
+    assert [name for name in Config.__dataclass_fields__ if f"`{name}`" not in manual] == []

@@ -57,6 +57,10 @@ def _plans_from_torch(bundle: Bundle, config: Config) -> Iterator[tuple[str, byt
     from analog_depth_ros.engines.attention import explicit
     from analog_depth_ros.engines.trace import trace
 
+    if bundle.precision == "int8":
+        raise UserError(
+            f"{bundle.folder} is int8, whose calibration only its ONNX holds. Omit --via."
+        )
     attend = explicit if bundle.attention == "explicit" else None
     network = bundle_weights(bundle, config).load().cuda()
     for stage, traced in trace(network, bundle.spec, bundle.precision, attend).items():

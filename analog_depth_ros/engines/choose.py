@@ -30,7 +30,7 @@ def verify_bundle(bundle: Bundle, backend: str, config: Config) -> tuple[Engine,
     if backend == "tensorrt":
         return verify_plans(bundle)
     engine = _open(bundle, backend, config)
-    return engine, verify(engine, bundle, "fp16" if "fp16" in engine.runtime.name else "fp32")
+    return engine, verify(engine, bundle)
 
 
 def require_torch() -> None:
@@ -66,7 +66,7 @@ def _from_model(config: Config) -> Engine:
 
     weights = Weights.find(config)
     model = weights.load()
-    return torch_engine(model, describe(model, weights, config))
+    return torch_engine(model, describe(model, weights, config), compiled=config.compile)
 
 
 def _from_bundle(config: Config) -> Engine:
@@ -101,4 +101,4 @@ def _open(bundle: Bundle, backend: str, config: Config) -> Engine:
     network = bundle_weights(bundle, config).load()
     from analog_depth_ros.engines.torch_runtime import torch_engine
 
-    return torch_engine(network, bundle.spec)
+    return torch_engine(network, bundle.spec, compiled=config.compile)

@@ -40,6 +40,7 @@ class Runtime(Protocol):
     """Buffers on one device, and the stages that work on them."""
 
     name: str
+    precision: str
 
     def upload(self, image: Array) -> None: ...
 
@@ -64,7 +65,14 @@ class Engine:
         self._empty = True
 
     def infer(self, image: Array) -> Prediction:
-        """Depth for an RGB uint8 picture of the spec's size. The first one fills the window."""
+        self.start(image)
+        return self.runtime.download()
+
+    def start(self, image: Array) -> None:
+        """Takes an RGB uint8 picture of the spec's size. The first one fills the window.
+
+        A GPU works on in the background, until `runtime.download` waits for the result.
+        """
         self.runtime.upload(image)
         if self.spec.views > 1:
             self.runtime.run("encode")
@@ -72,7 +80,6 @@ class Engine:
                 self.keep(times=self.spec.views - 1)
                 self._empty = False
         self.runtime.run("decode")
-        return self.runtime.download()
 
     def keep(self, times: int = 1) -> None:
         """The last picture becomes the newest keyframe, and the oldest one leaves."""

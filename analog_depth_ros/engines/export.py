@@ -2,17 +2,19 @@
 
 import logging
 import warnings
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
 
-from analog_depth_ros.arrays import Array
+from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.engines.attention import OPSET, define_fused, explicit, fused
 from analog_depth_ros.engines.bundle import REFERENCE, Bundle
-from analog_depth_ros.engines.engine import Spec
+from analog_depth_ros.engines.quantise import quantise, recording_peaks
 from analog_depth_ros.engines.torch_runtime import describe, torch_engine
 from analog_depth_ros.engines.trace import Traced, trace
 from analog_depth_ros.engines.verify import replay
@@ -23,16 +25,27 @@ from analog_depth_ros.sim.flight import Flight
 log = logging.getLogger(__name__)
 
 
-def export(config: Config, folder: Path, precision: str, attention: str = "fused") -> Bundle:
+def export(
+    config: Config,
+    folder: Path,
+    precision: str,
+    attention: str = "fused",
+    footage: Callable[[Size], Array] | None = None,
+) -> Bundle:
+    """`footage` gives the pictures that int8 is calibrated on. Some become the reference frames."""
     weights = Weights.find(config)
     model = weights.load()
     spec = describe(model, weights, config)
     log.info("Exporting %s, in %s.", spec, precision)
 
-    images = _reference_images(spec)
-    depth, confidence = zip(
-        *replay(torch_engine(model, spec, torch.device("cpu")), images), strict=True
-    )
+    engine, count = torch_engine(model, spec, torch.device("cpu")), 2 if spec.views == 1 else 5
+    pictures = footage(spec.size) if footage else _rendered(spec.size, count)
+    images = pictures[np.linspace(0, len(pictures) - 1, count).astype(int)]
+    depth, confidence = zip(*replay(engine, images), strict=True)
+    if precision == "int8":
+        with recording_peaks(model) as peaks:
+            deque(replay(engine, pictures), maxlen=0)
+        quantise(model, peaks)
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / REFERENCE, images=images, depth=depth, confidence=confidence)
 
@@ -82,8 +95,6 @@ def to_onnx(traced: Traced) -> onnx.ModelProto:
     return model
 
 
-def _reference_images(spec: Spec) -> Array:
-    """Enough frames to replace keyframes, and to run one window twice."""
-    flight = Flight(spec.size)
-    count = 2 if spec.views == 1 else 5
+def _rendered(size: Size, count: int) -> Array:
+    flight = Flight(size)
     return np.stack([flight.render(1.0 + 0.4 * index).image for index in range(count)])

@@ -11,6 +11,7 @@ from analog_depth_ros.engines.engine import Prediction
 class OnnxRuntime:
     def __init__(self, bundle: Bundle) -> None:
         self.name = f"ONNX Runtime (CPU, {bundle.precision})"
+        self.precision = bundle.precision
         self.buffers = {name: np.zeros(**layout) for name, layout in bundle.buffers.items()}
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3

@@ -1,5 +1,6 @@
 """TensorRT 10.3 and later, with memory and a stream straight from the CUDA runtime."""
 
+import ctypes
 import weakref
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ class TensorRTRuntime:
     def __init__(self, bundle: Bundle, plans: dict[str, Path]) -> None:
         trt = import_tensorrt()
         self.name = f"TensorRT {trt.__version__} ({gpu_name()}, {bundle.precision})"
-        self._layouts = bundle.buffers
+        self.precision = bundle.precision
         self._stream = cuda("cudaStreamCreate")
         self._bytes = {
             name: int(np.prod(layout["shape"])) * np.dtype(layout["dtype"]).itemsize
@@ -57,6 +58,7 @@ class TensorRTRuntime:
         self._device = {name: int(cuda("cudaMalloc", size)) for name, size in self._bytes.items()}
         for address in self._device.values():
             weakref.finalize(self, cuda, "cudaFree", address).atexit = False
+        self._host = {name: self._pinned(name, bundle) for name in ("image", *Prediction._fields)}
         self._logger = trt.Logger(trt.Logger.WARNING)
         self._runtime = trt.Runtime(self._logger)
         self._engines, self._contexts = {}, {}
@@ -78,13 +80,20 @@ class TensorRTRuntime:
                 context.set_tensor_address(tensor, self._device[name])
             self._engines[stage], self._contexts[stage] = engine, context
 
+    def _pinned(self, name: str, bundle: Bundle) -> Array:
+        """Page-locked, which a copy needs in order to be fast and not to wait."""
+        address, layout = int(cuda("cudaMallocHost", self._bytes[name])), bundle.buffers[name]
+        weakref.finalize(self, cuda, "cudaFreeHost", address).atexit = False
+        memory = (ctypes.c_byte * self._bytes[name]).from_address(address)
+        return np.frombuffer(memory, layout["dtype"]).reshape(layout["shape"])
+
     def _copy(self, target: int, source: int, like: str) -> None:
         by_address = _cudart().cudaMemcpyKind.cudaMemcpyDefault
         cuda("cudaMemcpyAsync", target, source, self._bytes[like], by_address, self._stream)
 
     def upload(self, image: Array) -> None:
-        self._image = np.ascontiguousarray(image).reshape(self._layouts["image"]["shape"])
-        self._copy(self._device["image"], self._image.ctypes.data, "image")
+        self._host["image"][:] = image
+        self._copy(self._device["image"], self._host["image"].ctypes.data, "image")
 
     def run(self, stage: str) -> None:
         if not self._contexts[stage].execute_async_v3(int(self._stream)):
@@ -94,8 +103,7 @@ class TensorRTRuntime:
         self._copy(self._device["window"], self._device["next_window"], "window")
 
     def download(self) -> Prediction:
-        arrays = {name: np.empty(**self._layouts[name]) for name in Prediction._fields}
-        for name, array in arrays.items():
-            self._copy(array.ctypes.data, self._device[name], name)
+        for name in Prediction._fields:
+            self._copy(self._host[name].ctypes.data, self._device[name], name)
         cuda("cudaStreamSynchronize", self._stream)
-        return Prediction(**arrays)
+        return Prediction(*(self._host[name].copy() for name in Prediction._fields))

@@ -30,16 +30,23 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def torch_engine(model: DepthModel, spec: Spec, device: torch.device | None = None) -> Engine:
-    """Moves the model to the device, by default the best one."""
+def torch_engine(
+    model: DepthModel, spec: Spec, device: torch.device | None = None, compiled: bool = False
+) -> Engine:
+    """Freezes the model and moves it to the device, by default the best one."""
     device = device or best_device()
-    if device.type == "cuda":
-        program = model.to(device, torch.float16).program(spec.size, spec.views, spec.mode)
-        return Engine(spec, CudaGraphRuntime(program, device))
-    return Engine(spec, TorchRuntime(model.program(spec.size, spec.views, spec.mode), device))
+    on_gpu = device.type == "cuda"
+    model.freeze()
+    model.to(device, torch.float16 if on_gpu else torch.float32)
+    program = model.program(spec.size, spec.views, spec.mode)
+    for stage in program.stages.values() if compiled else ():
+        stage.compile(dynamic=False)  # type: ignore[no-untyped-call]
+    return Engine(spec, (CudaGraphRuntime if on_gpu else TorchRuntime)(program, device))
 
 
 class TorchRuntime:
+    precision = "fp32"
+
     def __init__(self, program: Program, device: torch.device) -> None:
         self.name = "torch (CPU, fp32)"
         self.stages = program.stages
@@ -63,6 +70,8 @@ class TorchRuntime:
 
 class CudaGraphRuntime(TorchRuntime):
     """Each stage is recorded once. Its outputs then stay where later stages expect them."""
+
+    precision = "fp16"
 
     def __init__(self, program: Program, device: torch.device) -> None:
         super().__init__(program, device)

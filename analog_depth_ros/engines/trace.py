@@ -32,8 +32,8 @@ def trace(
     model: DepthModel, spec: Spec, precision: str, attend: Attend | None = None
 ) -> dict[str, Traced]:
     """Converts the model in place."""
-    model.requires_grad_(False)
-    if precision == "fp16":
+    model.freeze()
+    if precision != "fp32":
         _halve(model)
     stages, buffers = model.program(spec.size, spec.views, spec.mode)
     device = next(model.parameters()).device

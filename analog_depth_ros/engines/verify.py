@@ -21,7 +21,11 @@ class Deviation(NamedTuple):
         return f"{100 * self.mean:.2g}% on average and {100 * self.p99:.2g}% at the 99th percentile"
 
 
-TOLERANCE = {"fp32": Deviation(2e-4, 2e-3), "fp16": Deviation(0.01, 0.05)}
+TOLERANCE = {
+    "fp32": Deviation(2e-4, 2e-3),
+    "fp16": Deviation(0.01, 0.05),
+    "int8": Deviation(0.03, 0.15),
+}
 
 
 def replay(engine: Engine, images: Array) -> Iterator[Prediction]:
@@ -43,8 +47,8 @@ def deviation(found: Array, expected: Array) -> Deviation:
     return Deviation(float(error.mean()), float(np.quantile(error, 0.99)))
 
 
-def verify(engine: Engine, bundle: Bundle, precision: str = "") -> Deviation:
-    """Raises if the engine is off. `precision` is that of the engine, by default the bundle's."""
+def verify(engine: Engine, bundle: Bundle) -> Deviation:
+    """Raises if the engine is off."""
     with np.load(bundle.checked(REFERENCE)) as file:
         reference = dict(file)
     deviations = [
@@ -53,9 +57,10 @@ def verify(engine: Engine, bundle: Bundle, precision: str = "") -> Deviation:
         for name, found in prediction._asdict().items()
     ]
     worst = Deviation(*np.max(deviations, axis=0).tolist())
-    limit = TOLERANCE[precision or bundle.precision]
+    limit = TOLERANCE[engine.runtime.precision]
     if worst.mean > limit.mean or worst.p99 > limit.p99:
         change = "--attention explicit" if bundle.attention == "fused" else "--precision fp32"
+        change = "--precision fp16" if bundle.precision == "int8" else change
         raise UserError(
             f"{engine.runtime.name} gives wrong depth for {bundle.folder}: it is off by {worst}, "
             f"and the limits are {limit}. Export again with `{change}`, and build that bundle."

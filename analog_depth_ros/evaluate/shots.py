@@ -1,6 +1,7 @@
 """Rectified pictures of a recording, for the work that takes many of them at once."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -8,9 +9,10 @@ from tqdm import tqdm
 
 from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.config import Config
+from analog_depth_ros.errors import UserError
 from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.geometry.poses import Pose
-from analog_depth_ros.io.sources import Source
+from analog_depth_ros.io.sources import Source, open_source
 from analog_depth_ros.scale.odometry import Odometry, camera_mount
 from analog_depth_ros.scale.tracker import Tracker
 from analog_depth_ros.video.front import Front, NoPictureError, Optics
@@ -73,3 +75,12 @@ def evenly(items: Iterable[T], most: int) -> list[T]:
                 kept, stride = kept[::2], 2 * stride
     picks = np.linspace(0, len(kept) - 1, min(most, len(kept))).round().astype(int)
     return [kept[index] for index in picks]
+
+
+def sample_pictures(name: str, config: Config, size: Size, most: int = 16) -> Array:
+    """(N, H, W, 3): a recording as the network would see it."""
+    with open_source(name, replace(config, odometry="none")) as source:
+        shots = [] if source.live else evenly(shots_of(source, config, size), most)
+    if not shots:
+        raise UserError(f"{name} is no recording with usable frames.")
+    return np.stack([shot.color for shot in shots])

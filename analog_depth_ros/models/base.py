@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from analog_depth_ros.arrays import Size
+from analog_depth_ros.models.layers import Block
 
 
 class Output(NamedTuple):
@@ -51,6 +52,13 @@ class DepthModel(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
+
+    def freeze(self) -> None:
+        """For inference only from here on: constants are folded, and nothing can be trained."""
+        self.requires_grad_(False)
+        for module in list(self.modules()):
+            if isinstance(module, Block):
+                module.fold()
 
     def live_depth(self, images: Tensor, mode: str) -> Tensor:
         """(B, H, W): the depth of the last view alone, as a stream in this mode gives it."""

@@ -25,7 +25,7 @@ class Linear(nn.Linear):
     """On a CPU, as a 1x1 convolution: oneDNN then runs it, twice as fast as MKL on AMD cores."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or torch.compiler.is_exporting():
+        if not x.is_cpu or torch.compiler.is_compiling():
             return super().forward(x)
         picture = x.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
         y = F.conv2d(picture, self.weight[:, :, None, None], self.bias)
@@ -78,10 +78,10 @@ class Mlp(nn.Module):
 class ScaledResidual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.gamma = nn.Parameter(torch.ones(width))
+        self.gamma: nn.Parameter | None = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor, update: Tensor) -> Tensor:
-        return torch.addcmul(x, update, self.gamma)
+        return x + update if self.gamma is None else torch.addcmul(x, update, self.gamma)
 
 
 class Block(nn.Module):
@@ -96,6 +96,14 @@ class Block(nn.Module):
 
     def project(self, x: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         return self.attn.project(self.norm1(x), table)
+
+    def fold(self) -> None:
+        """Moves the residuals' scales into the layers before them."""
+        for residual, layer in (self.ls1, self.attn.proj), (self.ls2, self.mlp.fc2):
+            if residual.gamma is not None:
+                layer.weight.data = layer.weight * residual.gamma[:, None]
+                layer.bias.data = layer.bias * residual.gamma
+                residual.gamma = None
 
     def finish(self, x: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         x = self.ls1(x, self.attn.attend(q, k, v))

@@ -107,6 +107,8 @@ def device(bundle, tmp_path, monkeypatch):
         "cudaStreamCreate": lambda: 1,
         "cudaStreamSynchronize": lambda stream: None,
         "cudaMalloc": allocate,
+        "cudaMallocHost": allocate,
+        "cudaFreeHost": lambda address: None,
         "cudaFree": lambda address: None,
         "cudaMemcpyAsync": lambda target, source, size, kind, stream: ctypes.memmove(
             target, source, size

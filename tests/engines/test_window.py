@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -36,12 +38,13 @@ def stream(engine, script="KkfKKfRKfKKK"):
 
 @pytest.mark.parametrize("views", [1, 2, 3, 5])
 @torch.no_grad()
-def test_the_window_equals_a_fresh_pass(model, views):
+def test_the_window_equals_a_fresh_pass(random_da3, model, views):
+    plain = load_model(weights_file(str(random_da3)))  # an engine folds the constants of its model
     engine = torch_engine(
         model, describe(model, NAMELESS, Config(size=str(SMALL), views=views)), CPU
     )
     for found, images in stream(engine):
-        expected = model(as_views(torch.tensor(np.stack(images))))
+        expected = plain(as_views(torch.tensor(np.stack(images))))
         np.testing.assert_allclose(found.depth, expected.depth[0, -1], atol=1e-5, rtol=1e-5)
         np.testing.assert_allclose(found.confidence, expected.confidence[0, -1], rtol=1e-5)
 
@@ -66,6 +69,15 @@ def test_cached_mode_equals_the_official_pass_with_keyframes_blind_to_the_live_v
         np.testing.assert_allclose(found.depth, expected, atol=1e-4)
         trained = model.live_depth(as_views(torch.tensor(np.stack(images))), "cached")
         np.testing.assert_allclose(trained[0], expected, atol=1e-4)
+
+
+def test_each_stage_compiles_as_one_graph(model, monkeypatch):
+    """With the backend that needs no compiler. A break would cost a GPU most of the gain."""
+    spec = describe(model, NAMELESS, Config(size=str(SMALL), mode="cached"))
+    expected = torch_engine(model, spec, CPU).infer(picture(SMALL)).depth
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    found = torch_engine(model, spec, CPU, compiled=True).infer(picture(SMALL)).depth
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_size_off_the_patch_grid_names_a_good_one(model):

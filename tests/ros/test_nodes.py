@@ -302,3 +302,12 @@ def test_colcon_builds_a_package_whose_command_runs(tmp_path, bundle, flight_bag
     assert (modules / "analog_depth_ros/ros/fastdds.xml").is_file()
     words = programs / "analog-depth", "run", flight_bag, "--engine", bundle.folder
     subprocess.run(words, cwd=tmp_path, check=True, env=os.environ | {"PYTHONPATH": str(modules)})
+
+
+def test_a_short_soak_with_random_faults_invents_no_depth_and_does_not_grow():
+    script = (
+        "from benchmarks.node import Size, measure;"
+        "rows = list(measure(Size(160, 120), Size(160, 120), 1200, 100, faults=True, parts=3));"
+        "assert all(row[1] > 40 for row in rows) and rows[-1][-1] < rows[0][-1] + 10, rows"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, timeout=200)

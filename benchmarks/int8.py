@@ -1,0 +1,60 @@
+"""int8 against fp32 in ONNX Runtime: speed, and the difference on footage that was not calibrated on.
+
+python -m benchmarks.int8 CALIBRATION_FOOTAGE OTHER_FOOTAGE --model Intel/dpt-large
+"""
+
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+
+from analog_depth_ros.config import Config
+from analog_depth_ros.engines.choose import open_engine
+from analog_depth_ros.engines.export import export
+from analog_depth_ros.evaluate.metrics import aligned
+from analog_depth_ros.evaluate.shots import sample_pictures
+from analog_depth_ros.frames import Frame
+from analog_depth_ros.pipeline import Pipeline
+from benchmarks.stored import print_row
+
+
+@click.command()
+@click.argument("calibration")
+@click.argument("other")
+@click.option("--model", default="Intel/dpt-large")
+@click.option("--frames", default=8)
+@click.option("--out", default="runs/int8", type=click.Path(path_type=Path))
+def main(calibration, other, model, frames, out):
+    depths, seconds = {}, {}
+    for precision in ("fp32", "int8"):
+        if not (out / precision / "manifest.json").exists():
+            footage = (
+                (lambda size: sample_pictures(calibration, Config(), size))
+                if precision == "int8"
+                else None
+            )
+            export(Config(model=model), out / precision, precision, footage=footage)
+        engine = open_engine(Config(engine=str(out / precision), backend="onnx"))
+        images = sample_pictures(other, Config(), engine.spec.size, frames)
+        engine.infer(images[0])
+        start = time.perf_counter()
+        depths[precision] = [
+            Pipeline(Config(), engine).step(Frame(1, image)).depth.relative for image in images
+        ]
+        seconds[precision] = (time.perf_counter() - start) / len(images)
+    pairs = list(zip(depths["int8"], depths["fp32"], strict=True))
+    print_row("fp32 (s)", "int8 (s)", "Faster by", "AbsRel between them", "Once aligned")
+    errors = (
+        np.mean([np.nanmean(abs(fit(a, b) / b - 1)) for a, b in pairs])
+        for fit in (lambda a, b: a, aligned)
+    )
+    print_row(
+        *seconds.values(),
+        f"{seconds['fp32'] / seconds['int8']:.2f}x",
+        *(f"{error:.2%}" for error in errors),
+    )
+
+
+if __name__ == "__main__":
+    main()
