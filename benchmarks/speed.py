@@ -107,7 +107,10 @@ def export_peers(model, size, file):
     images = torch.tensor(peer_images(size, 1)).contiguous()
     with torch.no_grad():
         network = Network().eval()
-        network(images)  # fills its caches, whose making does not export
+        # Its table of patch positions is made by an operator that ONNX lacks, so make it first.
+        backbone = network.net.backbone.pretrained
+        table = backbone.position_getter(1, *(side // 14 for side in images.shape[-2:]), "cpu")
+        backbone.position_getter = lambda *_, **__: table
         torch.onnx.export(
             network, (images,), file, input_names=["images"], opset_version=18, dynamo=False
         )
@@ -164,7 +167,7 @@ def peak_megabytes():
 @click.option("--size", default="504x378")
 @click.option("--frames", default=15)
 @click.option("--cases", default=",".join(CASES))
-@click.option("--out", default="runs/speed", type=click.Path(path_type=Path), help="For exports.")
+@click.option("--out", default="runs/speed", type=click.Path(path_type=Path), help="Keeps the exports.")
 @click.option("--only", hidden=True)
 def main(model, size, frames, cases, out, only):
     if only:
@@ -182,7 +185,7 @@ def main(model, size, frames, cases, out, only):
     from tests.official import write_random_checkpoint
 
     model, cases = model or write_random_checkpoint(out / "random", "da3-small"), cases.split(",")
-    for case in cases:
+    for case in (case for case in cases if not (out / case / "manifest.json").exists()):
         export(
             Config(model=str(model), size=size, views=CASES[case][0], mode=CASES[case][1]),
             out / case,

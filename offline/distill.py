@@ -10,6 +10,7 @@ import numpy as np
 import peft
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from analog_depth_ros.engines.engine import Spec
 from analog_depth_ros.errors import UserError
@@ -34,7 +35,9 @@ class Recipe:
     alpha: int = 16
     stride: int = 0  # frames between views; 0 is the runtime's spacing
     posed: bool = False  # flights give no poses to the network, so by default training gives none
-    clean_share: float = 0.2  # of the views, so that clean pictures stay as they were
+    relative: bool = True  # each sample's loss is over its mean depth
+    augment: bool = True  # mirrored, zoomed and tinted, so that a little footage goes further
+    clean_share: float = 0.3  # of the views, so that clean pictures stay as they were
 
 
 class Distillation(Job):
@@ -85,6 +88,8 @@ class Distillation(Job):
         clean, noisy = batch["images"] / 255, []
         for views, seed in zip(clean, batch["seed"].tolist(), strict=True):
             generator = torch.Generator(clean.device).manual_seed(seed)
+            if self.training and self.recipe.augment:
+                views.copy_(_varied(views, generator))
             draws = torch.rand(len(views), 1, 1, 1, generator=generator, device=clean.device)
             spared = draws < self.recipe.clean_share * self.training
             noisy.append(torch.where(spared, views, self.noises[self.training](views, generator)))
@@ -107,8 +112,10 @@ class Distillation(Job):
             student = self.model.live_depth(batch["noisy"], "cached")[:, None]
         else:
             student = self.model(batch["noisy"], *self._cameras(batch)).depth
-        # DA3's depth is near 1 by itself. DPT's unit is arbitrary, and would weight the samples.
-        unit = teacher.mean((1, 2, 3), keepdim=True).clamp(min=1e-6) if self.spec.inverse else 1
+        if not (self.recipe.relative or self.spec.inverse):
+            return student, teacher
+        # In its own unit, an open landscape would outweigh any number of rooms.
+        unit = losses.masked_mean(teacher, teacher.isfinite()).clamp(min=1e-6)[:, None, None, None]
         return student / unit, teacher / unit
 
     def forward(self, batch: Batch) -> Tensor:
@@ -132,3 +139,16 @@ class Distillation(Job):
             for file in Path(scratch).glob("*"):
                 if file.suffix != ".md":  # peft's empty model card
                     os.replace(file, folder / file.name)
+
+
+def _varied(views: Tensor, generator: torch.Generator) -> Tensor:
+    """(V, 3, H, W), all changed alike, so that they still show one scene through one lens."""
+    mirror, zoom, gain, gamma, *tint = torch.rand(
+        7, generator=generator, device=views.device
+    ).tolist()
+    reach = 1 - 0.35 * zoom
+    theta = views.new_tensor([[reach if mirror < 0.5 else -reach, 0, 0], [0, reach, 0]])
+    grid = F.affine_grid(theta.expand(len(views), 2, 3), list(views.shape), align_corners=False)
+    views = F.grid_sample(views, grid, padding_mode="border", align_corners=False)
+    colour = (0.7 + 0.8 * gain) * (0.9 + 0.2 * views.new_tensor(tint)[:, None, None])
+    return (colour * views ** (0.6 + 0.7 * gamma)).clamp(0, 1)

@@ -10,6 +10,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +26,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from analog_depth_ros.arrays import Array
+from analog_depth_ros.engines.attention import Substitute
 from analog_depth_ros.errors import UserError, explained
 from analog_depth_ros.evaluate.report import Section, plot
 from analog_depth_ros.io.files import atomic
@@ -194,7 +196,8 @@ def train(
         history.loading_seconds += time.perf_counter() - began
         for group, (_, factor) in zip(optimizer.param_groups, groups, strict=True):
             group["lr"] = schedule.rate * factor * schedule.rate_factor(step)
-        loss = wrapped(batch)
+        with _attention_for(accelerator):
+            loss = wrapped(batch)
         accelerator.backward(loss)
         accelerator.clip_grad_norm_(job.parameters(), 1.0)
         stepper.step()
@@ -212,6 +215,13 @@ def train(
         ) == 0 or step + 1 == schedule.steps:
             validate()
     return history
+
+
+def _attention_for(accelerator: Accelerator) -> AbstractContextManager[Any]:
+    """torch's fused CPU attention gains nothing from bf16. Plain products are 2.5 times faster."""
+    if accelerator.device.type == "cpu" and accelerator.mixed_precision == "bf16":
+        return Substitute(lambda q, k, v: ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v)
+    return nullcontext()
 
 
 def _batches(samples: Samples, numbers: list[range], device: torch.device) -> Iterator[Batch]:

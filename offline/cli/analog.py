@@ -73,12 +73,18 @@ def distill(
     if paper:
         config = replace(config, size=config.size or "476x476")
         recipe = replace(
-            recipe, noise=noise or "bank", stride=5, posed=model.multi_view, clean_share=0
+            recipe,
+            noise=noise or "bank",
+            stride=5,
+            posed=model.multi_view,
+            relative=False,
+            augment=False,
+            clean_share=0,
         )
     spec = describe(model, weights, config)
     clips = open_clips(clean, spec.size, with_poses=recipe.posed)
     job = Distillation(weights, model, spec, clips, recipe, options["seed"])
-    plan = schedule(options, accelerator, 2000, 4, 1e-4 if paper else 1e-3, 10 * job.moments)
+    plan = schedule(options, accelerator, 2000, 4, 1e-4 if paper else 5e-4, 10 * job.moments)
     about = {"footage": [(clip.name, len(clip)) for clip in clips]} | asdict(spec) | asdict(recipe)
     history = train(job, plan, accelerator, out, about)
     if accelerator.is_main_process:
