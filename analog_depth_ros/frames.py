@@ -40,6 +40,10 @@ class Result:
     depth: Depth | None = None
 
     @property
+    def scale_sigma(self) -> float | None:
+        return self.depth.scale_sigma if self.depth else None
+
+    @property
     def state(self) -> State:
         if self.depth is None:
             return "rejected"

@@ -16,6 +16,7 @@ from pathlib import Path
 import click
 import cv2
 import numpy as np
+from numpy.fft import fftfreq, fftshift
 
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
@@ -90,7 +91,7 @@ def prepare(data: Path, out: Path) -> None:
     ):
         found = analyse(residuals)
         shares = [
-            f"{power[abs(np.fft.fftshift(np.fft.fftfreq(len(power)))) < limit].sum() / power.sum():.2f}"
+            f"{power[abs(fftshift(fftfreq(len(power)))) < limit].sum() / power.sum():.2f}"
             for power in (found.spectrum.sum(0), found.spectrum.sum(1))
             for limit in (1 / 16, 1 / 4)
         ]

@@ -16,6 +16,7 @@ from analog_depth_ros.evaluate import reconstruct
 from analog_depth_ros.evaluate.evaluation import Evaluation, Run
 from analog_depth_ros.evaluate.fusion import fuse, write_ply
 from analog_depth_ros.evaluate.metrics import chamfer
+from analog_depth_ros.evaluate.recording import open_reference
 from analog_depth_ros.evaluate.shots import shots_of
 from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.geometry.poses import Pose, inverse, mount
@@ -71,7 +72,7 @@ def reference_against_truth(folder, model, out):
         lines = (rest / name).read_text().splitlines(keepends=True)
         (rest / name).write_text("".join(line for index, line in enumerate(lines) if index % 4))
     evaluation = Evaluation(str(test), [10], pass_views=6)
-    reference = evaluation.reference(str(rest), posed(folder, model=model), "sift", 100)
+    reference = open_reference(str(rest), posed(folder, model=model), "sift", 100, pass_views=6)
     found = evaluation.score(Run("", Config(model=model), "analog"), reference).summary
     print_row("RMSE by true depth", found["aligned"]["rmse"], "by the protocol", found["reference"])
 

@@ -1,4 +1,4 @@
-"""int8 against fp32 in ONNX Runtime: speed, and the difference on footage that was not calibrated on.
+"""int8 against fp32 in ONNX Runtime: speed, and the difference on other footage.
 
 python -m benchmarks.int8 CALIBRATION_FOOTAGE OTHER_FOOTAGE --model Intel/dpt-large
 """

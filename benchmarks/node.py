@@ -102,7 +102,7 @@ def resident_mb(pid):
 
 
 def measure(size, output, frames, rate_hz, faults, parts):
-    """Yields, for each part of the run: frames sent, depth and clouds received, latencies, memory."""
+    """For each part of the run: frames sent, depth and clouds received, latencies, memory."""
     os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(DDS_PROFILE)
     namespace = f"/benchmark_{os.getpid()}"
     words = (

@@ -167,7 +167,9 @@ def peak_megabytes():
 @click.option("--size", default="504x378")
 @click.option("--frames", default=15)
 @click.option("--cases", default=",".join(CASES))
-@click.option("--out", default="runs/speed", type=click.Path(path_type=Path), help="Keeps the exports.")
+@click.option(
+    "--out", default="runs/speed", type=click.Path(path_type=Path), help="Keeps the exports."
+)
 @click.option("--only", hidden=True)
 def main(model, size, frames, cases, out, only):
     if only:

@@ -155,5 +155,8 @@ def attack_rows(
 
 
 def attack_section(rows: list[dict[str, Any]], pictures: list[tuple[str, bytes]]) -> Section:
-    note = "A patch also simply hides what is behind it. The random patch and the error outside the disc tell that from an attack. "
+    note = (
+        "A patch also simply hides what is behind it. "
+        "The random patch and the error outside the disc tell that from an attack. "
+    )
     return Section("Attack", note + STRIP_NOTE, rows, pictures=pictures)

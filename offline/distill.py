@@ -65,7 +65,7 @@ class Distillation(Job):
             r=recipe.rank, lora_alpha=recipe.alpha, target_modules=model.attention_layers
         )
         # The teacher is this same model with the adapter switched off.
-        self.model = peft.get_peft_model(model, config)  # type: ignore[arg-type]
+        self.model = peft.get_peft_model(model, config)
         self.model.peft_config["default"].base_model_name_or_path = weights.name
         self._validation: list[Batch] = []
 
@@ -122,7 +122,7 @@ class Distillation(Job):
         return losses.distillation(*self._pair(batch, self._teacher(batch)))
 
     def validate(self, device: torch.device) -> float:
-        """The drift: how far held-out noise on held-out frames moves the depth from the teacher's."""
+        """The drift: how far held-out noise moves held-out frames' depth from the teacher's."""
         for moment in [] if self._validation else self.held_out.spread(VALIDATION_SAMPLES):
             with torch.autocast(device.type, enabled=False):
                 batch = self.prepare(
@@ -151,4 +151,4 @@ def _varied(views: Tensor, generator: torch.Generator) -> Tensor:
     grid = F.affine_grid(theta.expand(len(views), 2, 3), list(views.shape), align_corners=False)
     views = F.grid_sample(views, grid, padding_mode="border", align_corners=False)
     colour = (0.7 + 0.8 * gain) * (0.9 + 0.2 * views.new_tensor(tint)[:, None, None])
-    return (colour * views ** (0.6 + 0.7 * gamma)).clamp(0, 1)
+    return torch.clamp(colour * views ** (0.6 + 0.7 * gamma), 0, 1)

@@ -32,8 +32,9 @@ SQUARE = torch.tensor([(-1.0, -1), (1, -1), (1, 1), (-1, 1)])
 
 def draw_placement(seed: int) -> Tensor:
     """(12,), uniform within `RANGES`."""
+    low, high = RANGES.T
     return torch.lerp(
-        *RANGES.T, torch.rand(len(RANGES), generator=torch.Generator().manual_seed(seed))
+        low, high, torch.rand(len(low), generator=torch.Generator().manual_seed(seed))
     )
 
 
@@ -72,7 +73,7 @@ class Patched(NamedTuple):
 
 
 class Patch(nn.Module):
-    """Opaque, as a printed one is; or `additive`, as in the paper's formula, with 0.5 as nothing."""
+    """Opaque, as if printed; or `additive`, as in the paper's formula, with 0.5 as nothing."""
 
     def __init__(self, pixels: Tensor, additive: bool) -> None:
         super().__init__()

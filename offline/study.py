@@ -71,7 +71,7 @@ def write_study(
     sections = [
         Section(
             "Accuracy",
-            "In metres, with no alignment to any test frame. Depth and truth are both clipped at the cap.",
+            "In metres, aligned to no test frame. Depth and truth are both clipped at the cap.",
             accuracy,
             [plot("true distance (m)", "AbsRel", distance, log_x=True, log_y=True)],
         ),

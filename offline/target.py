@@ -43,7 +43,7 @@ class Target(nn.Module):
         return self.model.live_depth(images, self.spec.mode)
 
     def alignment(self, clean: Tensor, batch: Batch) -> Tensor:
-        """(B, 2) scale and shift, from the clean frame. Fitted after an attack, they would hide it."""
+        """(B, 2) scale and shift, of the clean frame: refitted, they would hide an attack."""
         fits = []
         for found, truth in zip(clean.cpu().numpy(), batch["depth"].cpu().numpy(), strict=True):
             found, truth = found[::2, ::2], np.where(truth < self.cap_m, truth, np.nan)[::2, ::2]
@@ -58,11 +58,8 @@ class Target(nn.Module):
         if self.spec.metric_focal_px:
             return raw * (batch["focal_px"] / self.spec.metric_focal_px)[:, None, None]
         scale, shift = batch["alignment"].T[..., None, None]
-        return (
-            1 / (scale * raw + shift).clamp(min=1 / self.cap_m)
-            if self.spec.inverse
-            else scale * raw
-        )
+        fitted: Tensor = scale * raw + shift
+        return fitted.clamp(min=1 / self.cap_m).reciprocal() if self.spec.inverse else fitted
 
     def attacked(self, patch: Patch, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Depth in metres, the pixels of the disc, and the pictures that the model saw."""

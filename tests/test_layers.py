@@ -4,9 +4,8 @@ import ast
 import subprocess
 import sys
 
-from helpers import ROOT
-
 from analog_depth_ros.config import Config
+from helpers import ROOT
 
 PACKAGE = "analog_depth_ros"
 RANKS = [

@@ -78,6 +78,7 @@ def evaluate(
     """Replay a recording and score it. Repeat an option to compare its values."""
     counts = _counts(sweep) if sweep else []
     claim(out, overwrite, [Path(source)])
+    from analog_depth_ros.engines.choose import require_torch
     from analog_depth_ros.evaluate.evaluation import Evaluation, Run
     from analog_depth_ros.evaluate.report import cell, write_report
     from analog_depth_ros.evaluate.sections import sections
@@ -95,20 +96,24 @@ def evaluate(
         for config in configs
         for kind in dict.fromkeys(noise or ["none"])
     ]
-    against = (
-        evaluation.reference(reference, _for_reference(configs[0], reference), matcher, min_inliers)
-        if reference
-        else None
-    )
+    against = None
+    if reference:
+        require_torch()
+        from analog_depth_ros.evaluate.recording import open_reference
+
+        against = open_reference(
+            reference, _for_reference(configs[0], reference), matcher, min_inliers, pass_views
+        )
     outcomes = []
     for run in runs:
         swept = {"sweep": evaluation.sweep(run, counts)} if counts else {}
         outcomes.append(evaluation.score(run, against))
         summary = outcomes[-1].summary
         summary |= swept
+        metric, aligned = (cell(summary[kind]["abs_rel"]) for kind in ("metric", "aligned"))
         click.echo(
-            f"{run.name}: coverage {summary['coverage']:.0%}, AbsRel {cell(summary['metric']['abs_rel'])} "
-            f"in metres and {cell(summary['aligned']['abs_rel'])} aligned, consistency {cell(summary['consistency'])}"
+            f"{run.name}: coverage {summary['coverage']:.0%}, AbsRel {metric} in metres "
+            f"and {aligned} aligned, consistency {cell(summary['consistency'])}"
         )
         numbers = {"source": source, "runs": [outcome.summary for outcome in outcomes]}
         write_report(out, f"Evaluation of {source}", list(sections(outcomes)), numbers)
@@ -179,5 +184,6 @@ def reconstruct(
             write_ply(out, cloud, unit)
             write_trajectory(path_file, cloud.path)
             click.echo(
-                f"Wrote {out} and {path_file}: {len(cloud.points)} points from {len(cloud.path)} views ({unit})."
+                f"Wrote {out} and {path_file}: "
+                f"{len(cloud.points)} points from {len(cloud.path)} views ({unit})."
             )

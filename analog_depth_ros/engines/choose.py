@@ -48,7 +48,8 @@ def bundle_weights(bundle: Bundle, config: Config) -> "Weights":
     weights = Weights.find(Config(model=model, adapter=adapter))
     if weights.sha256 != bundle.weights_sha256:
         raise UserError(
-            f"{bundle.folder} was made for other weights than {model}{adapter and ' with ' + adapter}. "
+            f"{bundle.folder} was made for other weights than {model}"
+            f"{adapter and ' with ' + adapter}. "
             "Name the model and adapter that it came from, or export these."
         )
     return weights

@@ -40,7 +40,7 @@ def torch_engine(
     model.to(device, torch.float16 if on_gpu else torch.float32)
     program = model.program(spec.size, spec.views, spec.mode)
     for stage in program.stages.values() if compiled else ():
-        stage.compile(dynamic=False)  # type: ignore[no-untyped-call]
+        stage.compile(dynamic=False)
     return Engine(spec, (CudaGraphRuntime if on_gpu else TorchRuntime)(program, device))
 
 
@@ -91,7 +91,7 @@ class CudaGraphRuntime(TorchRuntime):
 
 def _record(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
     # Libraries pick kernels and allocate on first use, which must happen outside the recording.
-    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side = torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
         for _ in range(3):

@@ -1,6 +1,5 @@
 """`eval` from end to end: every run over the source, and what is asked for beside them."""
 
-import logging
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -11,28 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.engines.choose import open_engine
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.evaluate import metrics
-from analog_depth_ros.evaluate.matching import open_matcher
-from analog_depth_ros.evaluate.reference import Reference
+from analog_depth_ros.evaluate.reference import PROTOCOL_FRAMES, Reference
 from analog_depth_ros.evaluate.score import Score, metric_view
 from analog_depth_ros.evaluate.shots import Shot, evenly, shots_of
 from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.frames import Frame, Result
-from analog_depth_ros.geometry.alignment import scale_and_shift
 from analog_depth_ros.geometry.poses import Pose
 from analog_depth_ros.geometry.views import View
 from analog_depth_ros.io.sources import Source, open_source
 from analog_depth_ros.pipeline import Pipeline
 from analog_depth_ros.replay import replay
 from analog_depth_ros.video.front import Optics
-
-log = logging.getLogger(__name__)
-
-PROTOCOL_FRAMES = 100
 
 
 @dataclass(frozen=True)
@@ -123,54 +116,6 @@ class Evaluation:
             )
         return reference.score(frames, posed)
 
-    def reference(self, name: str, config: Config, matcher: str, min_inliers: int) -> Reference:
-        """`config` names the pretrained model, and how to read the RGB-D recording."""
-        from analog_depth_ros.evaluate.joint import JointModel
-
-        matching, model = open_matcher(matcher), JointModel(config, self.pass_views)
-        with open_source(name, config) as source:
-            truth = Truth.of(source)
-            shots = (
-                shot
-                for shot in shots_of(source, config, model.spec.size, truth)
-                if shot.truth is not None
-            )
-            chosen = evenly(shots, PROTOCOL_FRAMES) if truth else []
-        if not chosen or not chosen[0].optics.calibrated:
-            raise UserError(
-                f"The reference {name} must be a TUM folder or bag with colour, depth and a calibration."
-            )
-        log.info("Running %s on %d reference frames.", model.spec.model, len(chosen))
-        if located := [shot for shot in chosen if shot.world_from_camera is not None]:
-            chosen, poses = located, [shot.world_from_camera for shot in located]
-        if model.multi_view:
-            views = list(model.views(chosen))
-            depths = [
-                metrics.aligned(view.depth, _truth(shot))
-                for view, shot in zip(views, chosen, strict=True)
-            ]
-            if not located:
-                unit_m = np.nanmedian(
-                    [
-                        np.nanmedian(depth / view.depth)
-                        for depth, view in zip(depths, views, strict=True)
-                    ]
-                )
-                poses = [view.world_from_camera.copy() for view in views]
-                for pose in poses:
-                    pose[:3, 3] *= unit_m
-        else:
-            maps = zip(model.run(chosen).depth, chosen, strict=True)
-            depths = [_fitted(depth, _truth(shot), model.spec.inverse) for depth, shot in maps]
-            poses = poses if located else [np.eye(4)] * len(chosen)
-        sensor = [
-            View(shot.stamp_ns, shot.color, _truth(shot), shot.optics.camera, np.asarray(pose))
-            for shot, pose in zip(chosen, poses, strict=True)
-        ]
-        return Reference(
-            sensor, depths, matching, min_inliers, posed=bool(located) or model.multi_view
-        )
-
     def sweep(self, run: Run, counts: Sequence[int]) -> list[dict[str, Any]]:
         """One joint pass for each count. All counts are scored on the frame that they all hold."""
         from analog_depth_ros.evaluate.joint import JointModel
@@ -208,19 +153,6 @@ class Evaluation:
                 }
             )
         return rows
-
-
-def _truth(shot: Shot) -> Array:
-    assert shot.truth is not None
-    return shot.truth
-
-
-def _fitted(depth: Array, truth: Array, is_inverse: bool) -> Array:
-    if not is_inverse:
-        return metrics.aligned(depth, truth)
-    scale, shift = scale_and_shift(depth, truth)
-    nearness = scale * depth + shift
-    return 1 / np.where(nearness > 0, nearness, np.float32(np.nan))
 
 
 def _noisy(events: Iterator[Frame | Pose], run: Run) -> Iterator[Frame | Pose]:

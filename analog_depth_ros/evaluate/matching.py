@@ -60,7 +60,7 @@ class LightGlue:
         except UserError as error:
             raise UserError(f"{error} `--matcher sift` needs no download.") from error
         self._device = best_device()
-        self._model = LightGlueForKeypointMatching.from_pretrained(folder).to(self._device).eval()  # type: ignore[arg-type]
+        self._model = LightGlueForKeypointMatching.from_pretrained(folder).to(self._device).eval()
 
     def describe(self, color: Array) -> tuple[Array, Size]:
         grey = cv2.resize(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY), (640, 480))  # as it was trained

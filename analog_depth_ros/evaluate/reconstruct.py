@@ -1,4 +1,4 @@
-"""A flight as posed depth maps: in metres where there is odometry, and by joint passes elsewhere."""
+"""A flight as posed depth maps: in metres with odometry, and by joint passes without."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -18,6 +18,7 @@ from analog_depth_ros.geometry.cloud import points_of
 from analog_depth_ros.geometry.poses import rigid, rotation_from_vector, transform
 from analog_depth_ros.geometry.views import View, render_depth
 
+PROTOCOL_FRAMES = 100
 DEPTH_MATCHES, CLOUD_MATCHES = 3, 5
 INLIER_SHARE_OF_WIDTH = 1 / 128
 
@@ -33,7 +34,7 @@ class Match(NamedTuple):
 
 def locate(points: Array, pixels: Array, camera: Camera) -> tuple[Array, Array] | None:
     """camera_from_points by RANSAC PnP, and the indices of the inliers."""
-    found, turn, shift, inliers = cv2.solvePnPRansac(
+    found, turn, shift, agreeing = cv2.solvePnPRansac(
         points.astype(float),
         pixels.astype(float),
         camera.matrix,
@@ -45,7 +46,7 @@ def locate(points: Array, pixels: Array, camera: Camera) -> tuple[Array, Array] 
     )
     if not found:
         return None
-    inliers = inliers.ravel()
+    inliers = agreeing.ravel().astype(int)
     turn, shift = cv2.solvePnPRefineLM(
         points[inliers].astype(float),
         pixels[inliers].astype(float),

@@ -101,7 +101,8 @@ class Score:
         picks = {"Best": 0, "Median": len(lines) // 2, "Worst": -1} if lines else {}
         return [
             (
-                f"{name} frame, at {lines[index]['stamp']} s: {kind} AbsRel {lines[index][kind]:.3f}",
+                f"{name} frame, at {lines[index]['stamp']} s: "
+                f"{kind} AbsRel {lines[index][kind]:.3f}",
                 (self._scratch / f"{lines[index]['stamp']}.jpg").read_bytes(),
             )
             for name, index in picks.items()

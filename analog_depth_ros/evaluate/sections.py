@@ -104,7 +104,7 @@ def _sweep(runs: list[dict[str, Any]]) -> Section:
 
     return Section(
         "Number of views",
-        "One joint pass over frames spread through the recording. Every pass holds the first frame.",
+        "One joint pass over frames from all through the recording. Each holds the first frame.",
         [
             {"Run": run["name"], "Views": row["views"], "Seconds": row["seconds"]}
             | {

@@ -48,7 +48,7 @@ def shots_of(
                 event.stamp_ns,
                 picture.color,
                 picture.optics,
-                truth and truth.at(event, picture.optics),
+                truth.at(event, picture.optics) if truth else None,
                 pose,
             )
 

@@ -162,8 +162,9 @@ class Presenter(NamedTuple):
         messages, depth = Messages(make, result.frame.stamp_ns, frame_id), result.depth
         if topic == "preview":
             return messages.image(self.preview(result))
-        values = depth and (depth.relative if group == "relative" else depth.metres)
-        if depth is None or values is None:
+        if depth is None:
+            return None
+        if (values := depth.relative if group == "relative" else depth.metres) is None:
             return None
         if name == "camera_info":
             return messages.camera_info(depth.camera)

@@ -12,7 +12,7 @@ from analog_depth_ros.errors import UserError
 
 
 def claim(path: Path, overwrite: bool, sources: Sequence[Path] = ()) -> None:
-    """Refuse an output that would replace something, unless asked to. An input is never replaced."""
+    """Refuse an output that would replace something unasked, or an input at all."""
     if any(path.resolve() == source.resolve() for source in sources):
         raise UserError(f"{path} is an input. Choose another output.")
     if not overwrite and (any(path.iterdir()) if path.is_dir() else path.exists()):

@@ -36,11 +36,11 @@ class McapWriter:
 
     def close(self) -> None:
         with self._stream:
-            self._writer.finish()  # type: ignore[no-untyped-call]
+            self._writer.finish()
 
 
 def salvage(file: Path, copy: Path) -> None:
-    """Write the whole records of a file that lost its end, as after a power cut, with a new index."""
+    """Copy the whole records of a file that lost its end, as in a power cut, and index them."""
     schemas: dict[int, int] = {0: 0}
     channels: dict[int, int] = {}
     with file.open("rb") as source, copy.open("wb") as target:
@@ -61,7 +61,7 @@ def salvage(file: Path, copy: Path) -> None:
             elif isinstance(record, Message):
                 channel = channels[record.channel_id]
                 writer.add_message(channel, record.log_time, record.data, record.publish_time)
-        writer.finish()  # type: ignore[no-untyped-call]
+        writer.finish()
     if not channels:
         raise UserError("it is no MCAP file, or is cut off before its first message")
 

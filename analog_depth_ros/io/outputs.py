@@ -77,7 +77,7 @@ class FolderOutput:
             "stamp": float(stamp),
             "state": result.state,
             "reason": result.reason,
-            "scale_sigma": depth and depth.scale_sigma and round(depth.scale_sigma, 4),
+            "scale_sigma": result.scale_sigma and round(result.scale_sigma, 4),
             "ms": round(ms, 2),
         }
         self._log.write(json.dumps(line) + "\n")

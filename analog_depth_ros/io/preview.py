@@ -43,7 +43,7 @@ def preview(result: Result, size: Size, max_range_m: float) -> Array:
         left, right = depth.color, colourise(depth.metres, NEAREST_M, max_range_m)
         label = f"METRES: red {NEAREST_M:g} m, blue {max_range_m:g} m"
         label += f", within {depth.scale_sigma:.0%}" if depth.scale_sigma else ""
-    both = cv2.hconcat([left, right])
+    both: Array = cv2.hconcat([left, right])
     scale = size.width / 1000
     both[: round(44 * scale)] //= 3
     origin = round(12 * scale), round(31 * scale)

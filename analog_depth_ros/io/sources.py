@@ -125,7 +125,7 @@ def _with_poses(frames: Iterator[Frame], trajectory: Trajectory) -> Iterator[Fra
 
 
 def files_in(folder: Path, suffixes: set[str]) -> list[Path]:
-    """In the order that people count in: 1, 2, 10. Hidden files are the system's, not the user's."""
+    """In the order that people count in: 1, 2, 10. Hidden files are left out."""
 
     def key(file: Path) -> list[str | float]:
         # Only a name that is one number has decimals: in `take.2.10` the 10 follows the 9.

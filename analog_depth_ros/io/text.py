@@ -21,7 +21,8 @@ def read_text(file: Path, max_bytes: int) -> str:
 
 def read_yaml(file: Path) -> dict[Any, Any]:
     """YAML 1.2, in which `1e-5` is a number, with OpenCV's first line and tags allowed."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     text = read_text(file, MAX_YAML_BYTES).expandtabs(4)
     text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text, flags=re.MULTILINE)

@@ -34,7 +34,8 @@ def read_listing(file: Path) -> list[tuple[int, Path]]:
 
 def read_trajectory(file: Path) -> list[Pose]:
     """Poses of the optical frame, in order of time."""
-    stamps, rows = [], []
+    stamps: list[int] = []
+    rows: list[list[float]] = []
     for number, line in read_rows(file):
         words = re.split(r"[\s,;]+", line.strip(",;"))
         if not rows and " ".join(words[1:]).lower() == COLUMNS.split(maxsplit=1)[1]:

@@ -103,7 +103,7 @@ def device_frames(device: Path) -> Generator[Frame, None, None]:
 
 
 def newest(frames: Generator[Frame, None, None]) -> Iterator[Frame]:
-    """Drains a live source on a thread, so that a slow reader gets the present and not a backlog."""
+    """Drains a live source on a thread, so that a slow reader gets no backlog."""
     slot: Latest[Frame | Exception] = Latest()
     done = threading.Event()
 

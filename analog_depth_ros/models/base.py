@@ -99,5 +99,5 @@ def blank_image(size: Size) -> Tensor:
 
 
 def as_views(images: Tensor) -> Tensor:
-    """uint8 ([V,] H, W, 3) -> float (1, V, 3, H, W). TensorRT can only cast uint8, so cast first."""
+    """uint8 ([V,] H, W, 3) -> float (1, V, 3, H, W). Cast first: TensorRT needs that."""
     return (images.float() / 255).reshape(1, -1, *images.shape[-3:]).permute(0, 1, 4, 2, 3)

@@ -25,11 +25,12 @@ class DPT(DepthModel):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        self.net, report = DPTForDepthEstimation.from_pretrained(
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        loaded: Any = DPTForDepthEstimation.from_pretrained(
             folder, output_loading_info=True, dtype=torch.float32
         )
+        self.net, report = loaded
         if missing := sorted(name for name in report["missing_keys"] if UNUSED not in name):
             raise UserError(f"{folder} is no whole DPT depth model: it lacks {missing[0]}.")
         if self.net.config.backbone_config is not None and not self.net.config.is_hybrid:

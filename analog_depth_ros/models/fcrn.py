@@ -39,7 +39,7 @@ class FCRN(DepthModel):
     def __init__(self, encoder: ResNetModel, size: Size) -> None:
         super().__init__()
         self.encoder, self.size, self.normalise = encoder, size, ImageNetNorm()
-        width = encoder.config.hidden_sizes[-1] // 2
+        width = encoder.config.to_dict()["hidden_sizes"][-1] // 2
         self.decoder = nn.Sequential(
             nn.Conv2d(2 * width, width, 1, bias=False),
             nn.BatchNorm2d(width),
@@ -49,7 +49,7 @@ class FCRN(DepthModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FCRN":
-        return cls(ResNetModel(ResNetConfig.from_dict(config["encoder"])), Size(*config["size"]))  # type: ignore[no-untyped-call]
+        return cls(ResNetModel(ResNetConfig.from_dict(config["encoder"])), Size(*config["size"]))
 
     def forward(self, images: Tensor) -> Output:
         # A convolutional network knows things by their size in pixels, so it keeps its own size.

@@ -74,7 +74,7 @@ class Weights:
 
 
 def weights_file(name: str) -> Path:
-    """The weights of a folder or a hub model, downloaded if need be. `config.json` is beside them."""
+    """The weights of a folder or a hub model, downloaded if need be, with `config.json`."""
     folder = Path(name).expanduser()
     # DPT-Hybrid is published only as a pickle, which transformers reads as tensors alone.
     candidates = ("model.safetensors", "pytorch_model.bin")

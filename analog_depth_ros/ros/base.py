@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,7 @@ class _ToRos(logging.Handler):
         self._logger.info(record.getMessage())
 
 
-def run_node(kind: type[ConfiguredNode]) -> None:
+def run_node(kind: Callable[[], ConfiguredNode]) -> None:
     node: ConfiguredNode | None = None
 
     def stop(number: int, frame: Any) -> None:

@@ -73,9 +73,7 @@ class DepthNode(ConfiguredNode):
             self._poses.catch_up(frame.stamp_ns)
             result = pipeline.step(frame)
             self._publish(presenter, result)
-            self._health.finished(
-                arrived, result.state, result.reason, result.depth and result.depth.scale_sigma
-            )
+            self._health.finished(arrived, result.state, result.reason, result.scale_sigma)
             pipeline.settle()
         except Exception as error:  # in flight, the next frame deserves its chance
             reason = (

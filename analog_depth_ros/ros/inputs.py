@@ -40,7 +40,8 @@ class Follower:
     ) -> None:
         self._node, self._topics, self._kinds = node, topics, kinds
         self._callback, self._depth, self._latched = callback, depth, latched
-        self._terms, self._subscription = (topics[0], kinds[0], False, False), None
+        self._terms = topics[0], kinds[0], False, False
+        self._subscription: Any = None
         self._subscribe()
         steady_timer(node, POLL_S, self._poll)
 

@@ -49,7 +49,8 @@ def calibrate(images: Iterable[Array], board: Size) -> Fit:
 
 
 def _views(images: Iterable[Array], board: Size) -> tuple[Size, list[Array]]:
-    size, views = None, []
+    size = None
+    views: list[Array] = []
     for image in images:
         if (size := size or Size.of(image)) != Size.of(image):
             raise UserError(

@@ -46,6 +46,11 @@ class Picture:
 
 
 class Front:
+    # These belong to one video mode, and are made anew when it changes.
+    _optics: Optics | None
+    _signal: SignalCheck
+    _fields: FieldChoice
+
     def __init__(self, config: Config, size: Size) -> None:
         self._config, self._size = config, size
         calibration, mask = (Path(name).expanduser() for name in (config.calibration, config.mask))
@@ -79,7 +84,7 @@ class Front:
         except UserError as error:
             raise UserError(f"Cannot use this video: {error}.") from error
         self._mode, self._lens = (size, camera), lens
-        self._optics: Optics | None = None
+        self._optics = None
         self._signal, self._fields = SignalCheck(self._config.freeze_timeout), FieldChoice()
 
 

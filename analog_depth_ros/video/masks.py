@@ -26,13 +26,14 @@ def read_mask(file: Path) -> Array:
 def fitted_mask(valid: Array, size: Size) -> Array:
     if not same_picture(Size.of(valid), size):
         raise UserError(f"the mask is {Size.of(valid)}, and the picture is {size}, another shape")
-    whole = cv2.resize(valid, size, interpolation=cv2.INTER_AREA) == 255
-    return whole.astype(np.uint8) * np.uint8(255)
+    return np.where(cv2.resize(valid, size, interpolation=cv2.INTER_AREA) == 255, 255, 0).astype(
+        np.uint8
+    )
 
 
 def propose_mask(images: Iterable[Array]) -> Array:
     """Mask what stays while the scene moves: edges that hold their place, and unchanging areas."""
-    count, last = 0, None
+    count, last, sums = 0, None, np.zeros(1)
     for image in images:
         grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
         if last is not None and (
@@ -43,7 +44,7 @@ def propose_mask(images: Iterable[Array]) -> Array:
         slope = np.stack([cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)]) / 8
         # Clipped, so that one frame's strong edge cannot pass for a lasting one.
         terms = np.stack([*(slope / np.maximum(np.hypot(*slope), 12)), grey, grey * grey])
-        sums = terms.astype(np.float64) if count == 0 else sums + terms  # noqa: F821
+        sums = sums + terms
         count += 1
     if count < MIN_VIEWS:
         raise UserError(

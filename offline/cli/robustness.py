@@ -121,7 +121,8 @@ def _finetune(
             out, f"Fine-tuning of {config.model}", [history.section("AbsRel")], asdict(history)
         )
         click.echo(
-            f"Wrote {out}: AbsRel {history.validations[0][1]:.3f} at the start, and {history.best[1]:.3f} at step {history.best[0]}."
+            f"Wrote {out}: AbsRel {history.validations[0][1]:.3f} at the start, "
+            f"and {history.best[1]:.3f} at step {history.best[0]}."
         )
     return history
 

@@ -13,7 +13,7 @@ PAPER_FRAMES = 50_000
 
 
 def split(clips: Sequence[Clip]) -> tuple[list[Clip], list[Clip]]:
-    """For training and held out: by flight, or by block if there are too few flights to spare one."""
+    """For training and held out: by flight, or by block if no flight can be spared."""
     flights = list(dict.fromkeys(clip.flight for clip in clips))
     if len(flights) > 1:
         spared = flights[-max(1, round(HELD_OUT_SHARE * len(flights))) :]

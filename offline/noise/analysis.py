@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from analog_depth_ros.arrays import Array
@@ -42,8 +43,6 @@ def analyse(residuals: Iterable[Array]) -> Analysis:
 
 def spectrum_picture(spectrum: Array) -> Array:
     """RGB: 40 dB of power, from black to yellow."""
-    import cv2
-
     decibels = 10 * np.log10(spectrum / np.quantile(spectrum, 0.9995))
-    levels = (255 * (1 + decibels / 40).clip(0, 1)).astype(np.uint8)
-    return cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[..., ::-1]
+    levels: Array = (255 * (1 + decibels / 40).clip(0, 1)).astype(np.uint8)
+    return cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)

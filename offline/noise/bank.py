@@ -56,7 +56,8 @@ def _append_frames(video: str, file: BinaryIO, size: Size | None) -> tuple[Size,
         for frame in tqdm(source.frames, video, source.count, unit="frame", disable=None):
             if (size := size or Size.of(frame.image)) != Size.of(frame.image):
                 raise UserError(
-                    f"{video} is {Size.of(frame.image)}, and the bank {size}. Keep to one video mode."
+                    f"{video} is {Size.of(frame.image)}, and the bank {size}. "
+                    "Keep to one video mode."
                 )
             # Snow stays: on a blank surface it cannot be told from the heavy noise that is wanted.
             if (
@@ -82,8 +83,9 @@ def _subtract_median(frames: Array, video: str) -> None:
     lasting = median_filter(leaks, MIN_FRAMES)  # a torn frame or two is the link's doing
     if lasting.max() > MAX_LEAK:
         raise UserError(
-            f"The camera or the scene moved in {video}, around frame {lasting.argmax()}, so the scene "
-            "would leak into the noise. Clamp the camera, and point it at a blank surface."
+            f"The camera or the scene moved in {video}, around frame {lasting.argmax()}, "
+            "so the scene would leak into the noise. "
+            "Clamp the camera, and point it at a blank surface."
         )
 
 
@@ -94,7 +96,7 @@ def _coarse(image: Array) -> Array:
 
 
 def _leak(residual: Array, scene: Array) -> float:
-    """Noise lifts and fades whole lines. Only a scene leaves shapes that go on from line to line."""
+    """Noise lifts and fades whole lines. Only a scene leaves shapes that span lines."""
     fading = (residual * scene).sum(1, keepdims=True) / ((scene * scene).sum(1, keepdims=True) + 1)
     shapes = residual - fading * scene
     return float(np.sqrt(max(0, (shapes[2:] * shapes[:-2]).mean())))

@@ -1,4 +1,4 @@
-"""Rendered flights through the whole pipeline, with an oracle in a wandering unit as the network."""
+"""Rendered flights through the whole pipeline, with true depth in a wandering unit."""
 
 import numpy as np
 import pytest
