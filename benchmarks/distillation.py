@@ -20,14 +20,17 @@ from numpy.fft import fftfreq, fftshift
 
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
+from analog_depth_ros.engines.choose import open_engine
 from analog_depth_ros.evaluate.evaluation import Evaluation, Run
 from analog_depth_ros.io.bank import RESIDUALS, Bank
 from analog_depth_ros.io.files import atomic
 from analog_depth_ros.io.images import read_image
+from analog_depth_ros.io.sources import open_source
 from analog_depth_ros.sim.flight import Flight
 from analog_depth_ros.sim.noise import Link
 from analog_depth_ros.sim.record import record
 from analog_depth_ros.sim.scene import hall
+from analog_depth_ros.video.front import Front
 from benchmarks.stored import print_row, thinned
 from offline.noise.analysis import analyse
 
@@ -115,6 +118,26 @@ def scores(data: Path, out: Path, config: Config, every: int, file: Path) -> dic
     return json.loads(file.read_text())
 
 
+def drifts(data: Path, config: Config, adapter: Path) -> list[float]:
+    """How far unseen simulated noise moves the unseen scene's depth: plain, and adapted."""
+    plain, adapted = open_engine(config), open_engine(replace(config, adapter=str(adapter)))
+    with open_source(str(data / UNSEEN), config) as source:
+        frames, link = list(source.frames)[::4], Link(seed=99)
+    noisy = [replace(frame, image=link(frame.image)) for frame in frames]
+
+    def raw(engine, frames):
+        front = Front(config, engine.spec.size)
+        engine.reset()
+        return np.array(
+            [(engine.infer(front.prepare(frame).color).depth, engine.keep())[0] for frame in frames]
+        )
+
+    clean = raw(plain, frames)
+    return [
+        float(abs(raw(engine, noisy) - clean).mean() / clean.mean()) for engine in (plain, adapted)
+    ]
+
+
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--model", required=True)
@@ -179,6 +202,8 @@ def main(data, model, arms, size, every, out, training):
             found["consistency"],
             f"{found['coverage']:.0%}",
         )
+        if arm != "pretrained":
+            print_row("", "drift from {:.3f} to {:.3f}".format(*drifts(data, config, folder / arm)))
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
     python -m benchmarks.speed [--model FOLDER]
 
-Every case runs in a process of its own, on the same weights, size and frames. Ours includes the
-signal check, rectification, tracking, metres, cleaning and keyframe work; the peers' is the network
-alone. Without --model the weights are random, which takes the same time.
+Every case runs in a process of its own, on the same weights, size and frames. Ours includes
+the signal check, rectification, tracking, metres, cleaning and keyframe work. The peers' is a
+resize and the network. Without --model the weights are random, which takes the same time.
 """
 
 import itertools
@@ -12,9 +12,11 @@ import json
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import click
+import cv2
 import numpy as np
 
 from analog_depth_ros.arrays import Size
@@ -50,11 +52,14 @@ def time_ours(case, backend, model, size, out, frames):
         yield time.perf_counter() - start
 
 
-def peer_images(size, views):
-    flight = Flight(Size(*parse_size(size)))
-    return np.stack([flight.render(index / 6).image for index in range(views)]).transpose(
-        0, 3, 1, 2
-    )[None] / np.float32(255)
+def peer_frames(views):
+    flight = Flight(Size(640, 480))
+    return [flight.render(index / 6).image for index in range(views)]
+
+
+def peer_input(frames, size):
+    resized = np.stack([cv2.resize(frame, parse_size(size)) for frame in frames])
+    return resized.transpose(0, 3, 1, 2)[None].astype(np.float32, order="C") / np.float32(255)
 
 
 def time_official(views, model, size, frames):
@@ -63,29 +68,23 @@ def time_official(views, model, size, frames):
     from tests.official import load_official, run_official
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    net, images = (
-        load_official(model).to(device),
-        torch.tensor(peer_images(size, views), device=device),
-    )
+    net, captured = load_official(model).to(device), peer_frames(views)
     for _ in range(1 + frames):
         start = time.perf_counter()
         with torch.autocast(
             device, torch.bfloat16, enabled=device == "cuda"
         ):  # as its own API does
-            run_official(net, images).depth.cpu()
+            run_official(net, torch.from_numpy(peer_input(captured, size)).to(device)).depth.cpu()
         yield time.perf_counter() - start
 
 
 def time_peers(size, out, frames):
     import onnxruntime
 
-    session, images = (
-        onnxruntime.InferenceSession(out / "peers.onnx"),
-        np.ascontiguousarray(peer_images(size, 1)),
-    )
+    session, captured = onnxruntime.InferenceSession(out / "peers.onnx"), peer_frames(1)
     for _ in range(1 + frames):
         start = time.perf_counter()
-        session.run(None, {"images": images})
+        session.run(None, {"images": peer_input(captured, size)})
         yield time.perf_counter() - start
 
 
@@ -104,7 +103,7 @@ def export_peers(model, size, file):
             output = self.net(images)
             return output.depth, output.depth_conf
 
-    images = torch.tensor(peer_images(size, 1)).contiguous()
+    images = torch.from_numpy(peer_input(peer_frames(1), size))
     with torch.no_grad():
         network = Network().eval()
         # Its table of patch positions is made by an operator that ONNX lacks, so make it first.
@@ -196,29 +195,31 @@ def main(model, size, frames, cases, out, only):
     if "single-1" in cases:
         export_peers(model, size, out / "peers.onnx")
 
-    def run(name, count):
-        words = (
-            "--model",
-            model,
-            "--size",
-            size,
-            "--out",
-            out,
-            "--frames",
-            str(count),
-            "--only",
-            name,
-        )
-        output = subprocess.check_output(
-            [sys.executable, "-m", "benchmarks.speed", *words], text=True
-        )
-        seconds, megabytes = json.loads(output.splitlines()[-1])
-        cells = (
-            f"{1000 * value:.0f}" for value in (np.mean(seconds), *np.percentile(seconds, [50, 99]))
-        )
-        return np.mean(seconds), [name, *cells, megabytes]
+    seconds, megabytes = defaultdict(list), {}
+    for case in cases:
+        views, _, _, peer = CASES[case]
+        # One view is a close race, so there the rivals take turns: a computer's speed drifts.
+        for name in (peer, f"{case} torch", f"{case} onnx") * (4 if views == 1 else 1):
+            count = max(3, frames // views) if name == peer else frames
+            words = (
+                "--model",
+                model,
+                "--size",
+                size,
+                "--out",
+                out,
+                "--frames",
+                str(count),
+                "--only",
+                name,
+            )
+            output = subprocess.check_output(
+                [sys.executable, "-m", "benchmarks.speed", *words], text=True
+            )
+            times, megabytes[name] = json.loads(output.splitlines()[-1])
+            seconds[name] += times
 
-    rate, peers = matrix_rate(), {}
+    rate = matrix_rate()
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s")
     print_row(
         "Case",
@@ -229,19 +230,21 @@ def main(model, size, frames, cases, out, only):
         "Faster by",
         "Share of matrix rate",
     )
-    for case in cases:
-        views, mode, spacing, peer = CASES[case]
-        if peer not in peers:
-            peers[peer], cells = run(peer, max(3, frames // views))
-            print_row(*cells, "", "")
-        live, keyframe = work(model, views, mode, size)
-        for backend in ("torch", "onnx"):
-            mean, cells = run(f"{case} {backend}", frames)
-            print_row(
-                *cells,
-                f"{peers[peer] / mean:.2f}x",
+    for name, times in seconds.items():
+        mean, versus = np.mean(times), ["", ""]
+        if (case := name.split()[0]) in CASES:
+            views, mode, spacing, peer = CASES[case]
+            live, keyframe = work(model, views, mode, size)
+            versus = [
+                f"{np.mean(seconds[peer]) / mean:.2f}x",
                 f"{(live + keyframe / spacing) / mean / rate:.0%}",
-            )
+            ]
+        print_row(
+            name,
+            *(f"{1000 * value:.0f}" for value in (mean, *np.percentile(times, [50, 99]))),
+            megabytes[name],
+            *versus,
+        )
 
 
 if __name__ == "__main__":

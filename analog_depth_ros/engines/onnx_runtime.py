@@ -15,12 +15,16 @@ class OnnxRuntime:
         self.buffers = {name: np.zeros(**layout) for name, layout in bundle.buffers.items()}
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
+        options.enable_mem_pattern = False  # a second arena: 300 MB more, and no faster
         # Each stage has its own threads, and idle ones would spin on the cores of the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._stages = {}
         for stage, names in bundle.stages.items():
             session = onnxruntime.InferenceSession(
-                bundle.onnx(stage), options, providers=["CPUExecutionProvider"]
+                bundle.onnx(stage),
+                options,
+                providers=["CPUExecutionProvider"],
+                disabled_optimizers=["MatMulAddFusion"],  # it blocks the better fusions of a bias
             )
             binding = session.io_binding()
             for name in names["inputs"]:

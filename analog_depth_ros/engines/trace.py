@@ -1,9 +1,11 @@
 """A model's stages as `torch.export` programs, for both the ONNX export and torch-tensorrt."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from analog_depth_ros.engines.attention import Attend, Substitute
 from analog_depth_ros.engines.engine import Spec
@@ -28,6 +30,15 @@ class InFloat32(nn.Module):
         return y
 
 
+class FusableGelu(TorchFunctionMode):
+    """GELU in the order that ONNX Runtime knows and fuses. The exporter's own order it does not."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (F.gelu, torch.ops.aten.gelu_) and not kwargs:
+            return args[0] * (torch.erf(args[0] / 2**0.5) + 1) * 0.5
+        return func(*args, **(kwargs or {}))
+
+
 def trace(
     model: DepthModel, spec: Spec, precision: str, attend: Attend | None = None
 ) -> dict[str, Traced]:
@@ -40,7 +51,7 @@ def trace(
     traced = {}
     for name, stage in stages.items():
         inputs = {key: torch.zeros_like(buffers[key], device=device) for key in stage.inputs}
-        with Substitute(attend):
+        with Substitute(attend), FusableGelu():
             program = torch.export.export(stage.eval(), tuple(inputs.values()))
         results = (node.meta["val"] for node in program.graph.output_node().all_input_nodes)
         outputs = {

@@ -50,8 +50,9 @@ class Positions(nn.Module):
         cells = F.pad(cells, (0, 0, 1, 0))
         self.register_buffer("learned", learned.to(pos_embed))
         self.register_buffer("within_view", rotary_table(cells, HEAD_WIDTH).to(pos_embed))
-        # Across views a token is only a camera (0) or a patch (1).
-        across = rotary_table(cells.clamp(max=1), HEAD_WIDTH)
+        # Across views, cameras are at 0 and all patches at 1. Attention sees only differences, so
+        # turning the camera token to -1 does the same, and leaves the patches alone.
+        across = rotary_table(-torch.ones(1, 2), HEAD_WIDTH)
         self.register_buffer("across_views", across.to(pos_embed))
 
 

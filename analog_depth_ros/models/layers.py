@@ -17,6 +17,9 @@ def rotary_table(positions: Tensor, head_width: int) -> Tensor:
 
 def rotate(x: Tensor, table: Tensor) -> Tensor:
     """(..., N, heads, D). The first half of D turns with the row, the second with the column."""
+    if table.shape[1] < x.shape[-3]:  # a table for the first tokens alone; the rest stay
+        head, rest = x.split([table.shape[1], x.shape[-3] - table.shape[1]], -3)
+        return torch.cat([rotate(head, table), rest], -3)
     a, b, c, d = x.chunk(4, -1)
     return torch.addcmul(x * table[0], torch.cat([b, a, d, c], -1), table[1])
 
