@@ -121,8 +121,6 @@ class Config:
     def __post_init__(self) -> None:
         for item in fields(self):
             object.__setattr__(self, item.name, _checked(item, getattr(self, item.name)))
-        if self.adapter == "none":  # so that `eval` can compare an adapter with the plain model
-            object.__setattr__(self, "adapter", "")
         if self.size:
             object.__setattr__(self, "size", "{}x{}".format(*parse_size(self.size)))
         if self.min_range >= self.max_range:

@@ -17,3 +17,16 @@ def explained(problem: str, *kinds: type[Exception], cure: str = "") -> Iterator
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         cause = " ".join(cause.split())[:300].rstrip(".") or type(error).__name__
         raise UserError(f"{problem}: {cause}. {cure}".strip()) from error
+
+
+@contextmanager
+def deferred() -> Iterator[list[UserError]]:
+    """A list for errors that should wait until the work that is still possible has been saved."""
+    errors: list[UserError] = []
+    try:
+        yield errors
+    except UserError:
+        if not errors:
+            raise
+    if errors:
+        raise errors[0]

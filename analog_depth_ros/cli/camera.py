@@ -17,6 +17,18 @@ from analog_depth_ros.io.files import atomic, claim
 
 if TYPE_CHECKING:
     from analog_depth_ros.arrays import Array
+    from analog_depth_ros.io.sources import Source
+
+
+def _readable(source: "Source") -> "Source":
+    """These measurements need no whole recording, so damage only ends it, with a note."""
+    from analog_depth_ros.io.sources import until_error
+
+    damage: list[UserError] = []
+    click.get_current_context().call_on_close(
+        lambda: [click.echo(each, err=True) for each in damage]
+    )
+    return until_error(source, damage)
 
 
 @contextmanager
@@ -27,7 +39,8 @@ def _images(name: str, config: Config, most: int) -> Iterator[Iterator["Array"]]
     from analog_depth_ros.io.sources import open_source
     from analog_depth_ros.video.signal import SignalCheck
 
-    with open_source(name, replace(config, odometry="none")) as source:
+    with open_source(name, replace(config, odometry="none")) as opened:
+        source = _readable(opened)
         if source.live:
             raise UserError(f"{name} is a live device. Record a video of it, and pass that.")
         frames = tqdm(source.frames, total=source.count, unit="frame", disable=None)
@@ -94,5 +107,5 @@ def latency(source: str, config: Config) -> None:
             raise UserError(
                 f"{source} is no recording with odometry. Use a bag, or --odometry FILE."
             )
-        seconds, error = find_latency(opened.events, config)
+        seconds, error = find_latency(_readable(opened).events, config)
     click.echo(f"capture_latency: {round(seconds, 3) + 0.0:.3f}  # seconds, +/- {error:.3f}")

@@ -15,7 +15,7 @@ from analog_depth_ros.cli.options import (
     source_argument,
 )
 from analog_depth_ros.config import DEFAULT_MODEL, MAX_VIEWS, Config
-from analog_depth_ros.errors import UserError
+from analog_depth_ros.errors import UserError, deferred
 from analog_depth_ros.io.files import claim
 
 COMPARED = "model", "engine", "adapter", "mode", "views"
@@ -76,6 +76,11 @@ def evaluate(
     configs: list[Config],
 ) -> None:
     """Replay a recording and score it. Repeat an option to compare its values."""
+    if any(
+        config.adapter not in ("", "none") and not (config.model or config.engine)
+        for config in configs
+    ):
+        configs = _with_adapters_model(configs)
     counts = _counts(sweep) if sweep else []
     claim(out, overwrite, [Path(source)])
     from analog_depth_ros.engines.choose import require_torch
@@ -118,6 +123,26 @@ def evaluate(
         numbers = {"source": source, "runs": [outcome.summary for outcome in outcomes]}
         write_report(out, f"Evaluation of {source}", list(sections(outcomes)), numbers)
     click.echo(f"Wrote {out / 'report.html'} and {out / 'metrics.json'}")
+    if evaluation.damage:
+        raise evaluation.damage[0]
+
+
+def _with_adapters_model(configs: list[Config]) -> list[Config]:
+    """So that `--adapter none` beside an adapter means that adapter's model."""
+    from analog_depth_ros.engines.choose import require_torch
+
+    require_torch()
+    from analog_depth_ros.models.adapters import base_of
+
+    folders = [
+        Path(config.adapter).expanduser() if config.adapter not in ("", "none") else None
+        for config in configs
+    ]
+    first = next(folder for folder in folders if folder)
+    return [
+        replace(config, model=base_of(folder or first)[0])
+        for config, folder in zip(configs, folders, strict=True)
+    ]
 
 
 def _counts(text: str) -> list[int]:
@@ -129,7 +154,7 @@ def _counts(text: str) -> list[int]:
 
 def _name(config: Config, configs: list[Config]) -> str:
     """The model, and whatever else tells this run from the others."""
-    parts = [config.engine or config.model or config.adapter or DEFAULT_MODEL]
+    parts = [config.engine or config.model or DEFAULT_MODEL]
     for name in COMPARED[2:]:
         if len({getattr(other, name) for other in configs}) > 1:
             parts.append(f"{name} {getattr(config, name) or 'none'}")
@@ -176,8 +201,8 @@ def reconstruct(
     with open_source(source, config) as opened:
         if opened.live:
             raise UserError(f"{source} is a live device. Record the flight, and pass that.")
-        with until_error(opened) as readable:
-            cloud = fuse(posed_views(readable, config, pass_views), voxel)
+        with deferred() as damage:
+            cloud = fuse(posed_views(until_error(opened, damage), config, pass_views), voxel)
             if not len(cloud.points):
                 raise UserError(f"{source} gave no points that its views agree on.")
             unit = "metres" if opened.has_odometry else "relative, not metres"

@@ -86,6 +86,12 @@ class Commands(click.Group):
             raise click.ClickException(
                 f"This command needs {error.name}. The README lists the extras to install."
             ) from error
+        except RuntimeError as error:
+            if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
+                raise
+            raise click.ClickException(
+                "The GPU is out of memory. Lower --size, --views, --pass-views or --batch."
+            ) from error
         except KeyboardInterrupt:
             click.echo("Stopped. What was done so far is kept.", err=True)
             sys.exit(130)

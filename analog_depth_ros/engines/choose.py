@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from analog_depth_ros.config import Config
@@ -79,7 +80,11 @@ def _from_bundle(config: Config) -> Engine:
                 f"{bundle.folder} was exported with {name} {built}, not {asked}. "
                 f"Leave {name} unset, or export again."
             )
-    if config.model not in ("", bundle.spec.model) or config.adapter:
+    if (
+        config.model not in ("", bundle.spec.model)
+        or config.adapter
+        or (config.model and Path(config.model).is_dir())
+    ):
         bundle_weights(bundle, config)
     return _open(bundle, _backend(bundle, config.backend), config)
 

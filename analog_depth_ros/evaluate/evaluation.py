@@ -22,7 +22,7 @@ from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.frames import Frame, Result
 from analog_depth_ros.geometry.poses import Pose
 from analog_depth_ros.geometry.views import View
-from analog_depth_ros.io.sources import Source, open_source
+from analog_depth_ros.io.sources import Source, open_source, until_error
 from analog_depth_ros.pipeline import Pipeline
 from analog_depth_ros.replay import replay
 from analog_depth_ros.video.front import Optics
@@ -49,6 +49,7 @@ class Evaluation:
     caps_m: Sequence[float]
     depth_topic: str = ""
     pass_views: int | None = None
+    damage: list[UserError] = field(default_factory=list)  # what is before it is still scored
 
     @contextmanager
     def _open(self, run: Run) -> Iterator[tuple[Source, Truth | None]]:
@@ -56,7 +57,7 @@ class Evaluation:
             if source.live:
                 raise UserError(f"{self.source} is a live device. Record a bag, and score that.")
             yield (
-                replace(source, events=_noisy(source.events, run)),
+                replace(source, events=_noisy(until_error(source, self.damage).events, run)),
                 Truth.of(source, self.depth_topic),
             )
 

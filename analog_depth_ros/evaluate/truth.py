@@ -1,5 +1,6 @@
 """True depth from a bag or a TUM folder, matched by stamp and brought into the output camera."""
 
+import logging
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,8 @@ from analog_depth_ros.io.sources import Source
 from analog_depth_ros.io.tum import read_listing
 from analog_depth_ros.video.front import Optics
 from analog_depth_ros.video.rectify import Box, Rectifier, fitted_camera
+
+log = logging.getLogger(__name__)
 
 MATCH_NS = SECOND // 50
 TUM_UNITS_PER_M = 5000
@@ -74,7 +77,8 @@ def _rectifier(lens: Camera, camera: Camera) -> Rectifier:
 
 def _from_bag(source: Source, topic: str) -> Iterator[TrueDepth]:
     assert source.bag
-    camera = source.bag.first_camera(next(iter(source.bag.info_beside(topic)), None))
+    camera = source.bag.first_camera(next(iter(source.bag.info_beside(topic)), None), topic)
+    log.info("True depth is %s.", topic)
     for _, _, message in source.bag.messages(topic):
         with explained(f"{source.path}, {topic}", UserError):
             depth_m = depth_of(message)

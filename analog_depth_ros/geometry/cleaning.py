@@ -7,6 +7,7 @@ from analog_depth_ros.arrays import Array
 
 EDGE_STEP = 1.05  # depth ratio to a neighbour; a floor seen at 3 degrees stays below it
 LOW_CONFIDENCE = 0.15  # of the picture's median
+NEAR_SHARE = 0.8  # of the median depth
 THIN_SHARE = 1 / 32  # of the picture's width
 
 
@@ -19,8 +20,11 @@ def unreliable(depth: Array, confidence: Array, masked: Array | None) -> Array:
     bad: Array = (depth / EDGE_STEP > nearest) & (farthest / EDGE_STEP > depth)
     typical = float(np.median(confidence[::8, ::8]))
     if typical > 1:
-        # A network is least sure of thin things, and those are what a drone hits.
+        # A network is least sure of thin and near things, and those are what a drone hits.
         side = 2 * max(2, round(depth.shape[1] * THIN_SHARE / 2)) + 1
         behind = cv2.morphologyEx(depth, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
-        bad |= (confidence < 1 + LOW_CONFIDENCE * (typical - 1)) & (behind / EDGE_STEP < depth)
+        near = depth < NEAR_SHARE * np.median(depth[::8, ::8])
+        bad |= (
+            ~near & (confidence < 1 + LOW_CONFIDENCE * (typical - 1)) & (behind / EDGE_STEP < depth)
+        )
     return bad if masked is None else bad | masked

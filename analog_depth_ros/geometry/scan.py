@@ -12,6 +12,7 @@ SECTORS = 72  # what PX4 takes
 SECTOR_RAD = 2 * math.pi / SECTORS
 SCALE_MARGIN = 0.85  # metres may be 15% off, so everything is reported that much nearer
 MIN_POINTS = 4  # fewer are outliers
+NEAR_M = 2.0
 MIN_SEEN = 0.6  # of a sector's band along the horizon
 HORIZON_BAND_RAD = math.radians(2)
 
@@ -42,9 +43,10 @@ class Scanner:
 
         # Only rays along the horizon stay in the slab, so only they can show that it is empty.
         level = np.flatnonzero((z * z < HORIZON_BAND_RAD**2 * (x * x + y * y)) & ~np.isnan(depth))
+        # A range says "free up to here" too, so from a sector full of holes only a near one counts.
         solid_angles = (rays[level] ** 2).sum(1) ** -1.5 / (camera.fx * camera.fy)
         seen = np.bincount(_sector(x[level], y[level]), solid_angles, SECTORS)
-        ranges[np.isinf(ranges) & (seen < MIN_SEEN * SECTOR_RAD * 2 * HORIZON_BAND_RAD)] = np.nan
+        ranges[(ranges > NEAR_M) & (seen < MIN_SEEN * SECTOR_RAD * 2 * HORIZON_BAND_RAD)] = np.nan
         ranges[ranges < self.min_range_m] = -np.inf
         return ranges
 

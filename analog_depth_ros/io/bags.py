@@ -17,9 +17,17 @@ from analog_depth_ros.frames import SECOND, Frame
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.geometry.poses import Pose
 from analog_depth_ros.io.decode import camera_of, frame_of, is_depth, pose_of
-from analog_depth_ros.io.encode import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, ODOMETRY, POSE
+from analog_depth_ros.io.encode import (
+    CAMERA_INFO,
+    COMPRESSED_IMAGE,
+    IMAGE,
+    ODOMETRY,
+    OUTPUT_TOPICS,
+    POSE,
+)
 from analog_depth_ros.io.mcap import salvage
 
+TELLTALES = "depth/confidence", "relative/image", "relative/points", "preview"
 LOOK_AHEAD_NS = SECOND // 10  # in flight too, odometry keeps arriving while the network runs
 
 
@@ -83,13 +91,20 @@ class Bag:
         known = self._of_type(IMAGE, COMPRESSED_IMAGE)
         likely = [name for name in known if not asked and is_depth(self.first(name)) == depth]
         likely = [name for name in likely if name.rpartition("/compressed")[0] not in likely]
+        likely = [name for name in likely if not self._is_output(name)]
         topic = self._choose(asked, known, likely, "--depth-topic" if depth else "--image-topic")
         if topic is None:
             raise UserError(f"{self.path} has no {'depth' if depth else 'camera'} images.")
         return topic
 
     def has_depth(self) -> bool:
-        return any(is_depth(self.first(name)) for name in self._of_type(IMAGE, COMPRESSED_IMAGE))
+        images = self._of_type(IMAGE, COMPRESSED_IMAGE)
+        return any(is_depth(self.first(name)) and not self._is_output(name) for name in images)
+
+    def _is_output(self, topic: str) -> bool:
+        """Whether a depth node made it. Its depth is no truth, and its preview no camera."""
+        spaces = (topic.removesuffix(name) for name in OUTPUT_TOPICS if topic.endswith(f"/{name}"))
+        return any(space + name in self._topics for space in spaces for name in TELLTALES)
 
     def info_beside(self, image_topic: str) -> list[str]:
         """By image_transport's convention, a camera's info is the sibling of its image."""
@@ -108,13 +123,13 @@ class Bag:
         likely = self._of_type(ODOMETRY) or self._of_type(POSE)
         return self._choose(asked, self._of_type(ODOMETRY, POSE), likely, "--odometry")
 
-    def first_camera(self, info_topic: str | None) -> Camera | None:
+    def first_camera(self, info_topic: str | None, image_topic: str) -> Camera | None:
         """It also holds for the images that were recorded before it."""
         with explained(f"{self.path}, {info_topic}", UserError):
-            return camera_of(self.first(info_topic)) if info_topic else None
+            return camera_of(self.first(info_topic), image_topic) if info_topic else None
 
     def events(self, image: str, info: str | None, odometry: str | None) -> Iterator[Frame | Pose]:
-        camera = self.first_camera(info)
+        camera = self.first_camera(info, image)
         waiting: deque[tuple[int, Frame]] = deque()
         try:
             for topic, recorded_ns, message in self.messages(image, info, odometry):
@@ -126,7 +141,7 @@ class Bag:
                     if topic == image:
                         waiting.append((recorded_ns, frame_of(message, camera)))
                     elif topic == info:
-                        camera = camera_of(message)
+                        camera = camera_of(message, image)
                 if topic == odometry and (pose := pose_of(message)):
                     yield pose
         except UserError:

@@ -122,14 +122,16 @@ def _pixels(message: Any, kind: str, channels: int) -> Array:
     return values.astype(dtype, copy=False).reshape(size.height, size.width, channels)
 
 
-def camera_of(info: Any) -> Camera | None:
+def camera_of(info: Any, image_topic: str = "") -> Camera | None:
     """The camera of the images as they are sent, or None if it is not calibrated."""
     matrix, distortion = (info.k, info.d) if hasattr(info, "k") else (info.K, info.D)  # ROS 1
+    model = info.distortion_model
     if matrix[0] == 0:
         return None
-    full = camera_from_matrix(
-        Size(info.width, info.height), matrix, info.distortion_model, distortion
-    )
+    if "image_rect" in image_topic:  # image_proc's name for what it has already undistorted
+        matrix, distortion = np.reshape(info.p if hasattr(info, "p") else info.P, (3, 4))[:, :3], []
+        model = ""
+    full = camera_from_matrix(Size(info.width, info.height), matrix, model, distortion)
     roi, x, y = info.roi, info.binning_x or 1, info.binning_y or 1
     size = Size((roi.width or info.width) // x, (roi.height or info.height) // y)
     cx, cy = (full.cx - roi.x_offset + 0.5) / x - 0.5, (full.cy - roi.y_offset + 0.5) / y - 0.5

@@ -13,7 +13,10 @@ from analog_depth_ros.errors import UserError
 
 def claim(path: Path, overwrite: bool, sources: Sequence[Path] = ()) -> None:
     """Refuse an output that would replace something unasked, or an input at all."""
-    if any(path.resolve() == source.resolve() for source in sources):
+    target, inputs = path.resolve(), [source.resolve() for source in sources]
+    if target in inputs or (
+        path.is_file() and path.suffix.lower() in (".mcap", ".mp4") and target.parent in inputs
+    ):
         raise UserError(f"{path} is an input. Choose another output.")
     if not overwrite and (any(path.iterdir()) if path.is_dir() else path.exists()):
         raise UserError(f"{path} already exists. Choose another output, or pass --overwrite.")

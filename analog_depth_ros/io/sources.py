@@ -100,10 +100,8 @@ def open_source(name: str, config: Config) -> Iterator[Source]:
         yield source
 
 
-@contextmanager
-def until_error(source: Source) -> Iterator[Source]:
-    """A recording that ends where it is damaged. The error is raised once the block is done."""
-    errors: list[UserError] = []
+def until_error(source: Source, errors: list[UserError]) -> Source:
+    """A recording that ends where it is damaged. The error goes into the list."""
 
     def events() -> Iterator[Frame | Pose]:
         try:
@@ -111,11 +109,7 @@ def until_error(source: Source) -> Iterator[Source]:
         except UserError as error:
             errors.append(error)
 
-    try:
-        yield replace(source, events=events())
-    finally:
-        if errors:
-            raise errors[0]
+    return replace(source, events=events())
 
 
 def _with_poses(frames: Iterator[Frame], trajectory: Trajectory) -> Iterator[Frame | Pose]:
@@ -146,9 +140,11 @@ def _bag_files(path: Path) -> list[Path]:
         return [path] if path.suffix.lower() in BAG_SUFFIXES else []
     if (path / "metadata.yaml").is_file() and files_in(path, {".zstd"}):
         return [path]  # compressed as a whole, which only its metadata explains
-    if (path / "rgb.txt").is_file() or len(files_in(path, SUFFIXES)) > 1:
+    bags = files_in(path, BAG_SUFFIXES)
+    pictures = (path / "rgb.txt").is_file() or len(files_in(path, SUFFIXES)) > 1
+    if pictures and not (path / "metadata.yaml").is_file():
         return []
-    return files_in(path, BAG_SUFFIXES)
+    return bags
 
 
 def folder_camera(folder: Path) -> Camera | None:

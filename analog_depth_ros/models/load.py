@@ -42,7 +42,11 @@ class Weights:
 
     @classmethod
     def find(cls, config: Config) -> "Weights":
-        adapter = Path(config.adapter).expanduser().resolve() if config.adapter else None
+        adapter = (
+            Path(config.adapter).expanduser().resolve()
+            if config.adapter not in ("", "none")
+            else None
+        )
         base, base_sha256 = adapters.base_of(adapter) if adapter else (DEFAULT_MODEL, "")
         name = config.model or base
         file = weights_file(name)

@@ -104,8 +104,8 @@ def run_node(kind: Callable[[], ConfiguredNode]) -> None:
     def stop(number: int, frame: Any) -> None:
         for each in STOP_SIGNALS:  # the terminal and `ros2 launch` may each send one
             signal.signal(each, signal.SIG_IGN)
-        if node is not None:
-            node.stopping.set()
+        if node is not None:  # in a thread, since the interrupted code may hold the event's lock
+            threading.Thread(target=node.stopping.set).start()
         raise KeyboardInterrupt
 
     # The profile lists its own transports, which would undo Humble's ROS_LOCALHOST_ONLY.
@@ -128,7 +128,7 @@ def run_node(kind: Callable[[], ConfiguredNode]) -> None:
         spinner = threading.Thread(target=_spin, args=(executor, node))
         spinner.start()
         node.work()
-        status = 1  # only a failed callback ends the work without a signal
+        status = int(signal.getsignal(signal.SIGINT) is stop)  # no signal, so a callback failed
     except KeyboardInterrupt:
         pass
     except UserError as error:

@@ -33,7 +33,7 @@ class DepthNode(ConfiguredNode):
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         # As with image_transport, remapping `image` takes its companions along.
         beside = image.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
-        self._info = CameraInput(self, self._remapped_or("camera_info", beside))
+        self._info = CameraInput(self, self._remapped_or("camera_info", beside), image)
         self._poses = OdometryInput(self)
         images = ["image", *self._remapped_or("image/compressed", f"{image}/compressed")]
         Follower(self, images, [IMAGE, COMPRESSED_IMAGE], self._receive)

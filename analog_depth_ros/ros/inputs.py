@@ -75,14 +75,15 @@ class Follower:
 class CameraInput:
     """The newest calibration on a CameraInfo topic."""
 
-    def __init__(self, node: ConfiguredNode, topics: list[str]) -> None:
+    def __init__(self, node: ConfiguredNode, topics: list[str], image_topic: str = "") -> None:
+        self._image_topic = image_topic
         self.camera: Camera | None = None
         self._node = node
         Follower(node, topics, [CAMERA_INFO], self._receive, latched=True)
 
     def _receive(self, info: Any) -> None:
         try:
-            self.camera = camera_of(info)
+            self.camera = camera_of(info, self._image_topic)
         except UserError as error:
             self.camera = None
             self._node.warn_once_in_a_while(f"Ignoring camera_info: {error}.")

@@ -40,6 +40,7 @@ class Odometry:
         self._poses: list[Array] = []
         self._velocity: Array | None = None
         self._break = ""
+        self.jumps = 0  # after one, poses may be in another world frame
 
     def add(self, pose: Pose) -> None:
         matrix = pose.matrix if pose.optical else pose.matrix @ self._body_from_camera
@@ -48,6 +49,7 @@ class Odometry:
                 if -MAX_EXTRAPOLATION_NS < pose.stamp_ns - self._stamps[-1] <= 0:
                     return  # repeated, or overtaken on the way
                 if cause := self._broken_by(pose.stamp_ns, matrix):
+                    self.jumps += "gap" not in cause
                     self._stamps, self._poses, self._velocity, self._break = [], [], None, cause
             self._stamps.append(pose.stamp_ns)
             self._poses.append(matrix)

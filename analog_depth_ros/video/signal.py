@@ -37,7 +37,11 @@ class SignalCheck:
         )
         if not self.repeated:
             self._still, self._still_since_ns = sample, stamp_ns
-        return "the picture is frozen" if stamp_ns - self._still_since_ns > self._timeout_ns else ""
+        return (
+            "the picture is frozen"
+            if abs(stamp_ns - self._still_since_ns) > self._timeout_ns
+            else ""
+        )
 
 
 def _level_outside(grey: Array, valid: Array) -> Array:

@@ -49,11 +49,17 @@ def training_options(command: Command) -> Command:
     return command
 
 
-def begin(out: Path, sources: Sequence[str], options: Options) -> "Accelerator":
+def begin(
+    out: Path, sources: Sequence[str], options: Options, stages: Sequence[str] = ("",)
+) -> "Accelerator":
+    """`stages` are the folders in `out` that the command trains in. Nothing else is its own."""
     from offline.training import CHECKPOINT, start
 
     accelerator = start(options["precision"])
-    checkpoints = [file for depth in range(3) for file in out.glob("*/" * depth + CHECKPOINT)]
+    patterns = (CHECKPOINT, f"trial[0-9]*/{CHECKPOINT}")
+    checkpoints = [
+        file for stage in stages for each in patterns for file in (out / stage).glob(each)
+    ]
     claim(out, options["overwrite"] or bool(checkpoints), [Path(name) for name in sources if name])
     accelerator.wait_for_everyone()
     for file in checkpoints if options["overwrite"] and accelerator.is_main_process else ():

@@ -255,7 +255,7 @@ def study(
 
     config, accelerator = (
         _sized(Config(model=model, size=size), options),
-        begin(out, [*data, model], options),
+        begin(out, [*data, model], options, ("dpt", "fcrn", "dpt-patch", "fcrn-patch")),
     )
     training, test = _footage(data, config, options, needs_test=True)
     steps = iter(stage_steps or [options["steps"]] * 4)

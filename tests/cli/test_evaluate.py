@@ -205,3 +205,34 @@ def test_a_single_view_model_needs_odometry_for_a_map(folder, tiny_dpt, tmp_path
     assert "needs a calibration and odometry" in refuse(
         "reconstruct", folder, "--model", tiny_dpt, "--out", tmp_path / "map.ply"
     )
+
+
+def test_a_map_ends_where_odometry_jumps(oracle, folder, tmp_path):
+    poses = read_trajectory(folder / "groundtruth.txt")
+    for pose in poses[12:]:
+        pose.matrix[1, 3] += 3
+    write_trajectory(tmp_path / "jumping.txt", poses)
+    assert "map ends there" in succeed(
+        "reconstruct", folder, "--odometry", tmp_path / "jumping.txt", "--out", tmp_path / "map.ply"
+    )
+    assert chamfer(points_of(tmp_path / "map.ply"), TRUE_POINTS)["to_reference_m"] < 0.08
+
+
+def test_a_cut_bag_is_scored_as_far_as_it_goes(oracle, tmp_path):
+    bag = write_bag(tmp_path / "flight.mcap")
+    bag.write_bytes(bag.read_bytes()[: bag.stat().st_size // 2])
+    assert "cut off" in refuse("eval", bag, "--out", tmp_path / "out")
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["runs"][0]["scored_frames"] > 5
+
+
+def test_the_nodes_own_depth_is_not_taken_for_truth(oracle, tmp_path):
+    with closing(McapWriter(tmp_path / "flight.mcap")) as bag:
+        for stamp_ns, view, _ in stamped():
+            messages = Messages(bag.make, stamp_ns, "fpv")
+            for topic, pixels in (
+                ("image", view.image),
+                ("preview", view.image),
+                ("depth/image", view.depth_m),
+            ):
+                bag.write(topic, stamp_ns, messages.image(pixels))
+    assert runs_of(tmp_path / "flight.mcap", tmp_path / "out")[0]["scored_frames"] == 0

@@ -61,6 +61,19 @@ def test_single_outliers_are_ignored_and_holes_are_not_clear():
     assert np.isposinf(ranges[-7])
 
 
+def test_a_far_wall_seen_through_a_gap_does_not_vouch_for_its_sector():
+    depth = np.full((378, 504), np.nan, np.float32)
+    depth[:, 250:253] = 8
+    assert np.isnan(SCANNER.scan(depth, CAMERA, LEVEL)[0])
+    assert SCANNER.scan(depth / 8, CAMERA, LEVEL)[0] == pytest.approx(0.85)
+
+
+def test_a_near_object_of_any_width_survives_low_confidence():
+    depth = np.full((378, 504), 8, np.float32)
+    depth[:, 200:260] = 1
+    assert not unreliable(depth, np.where(depth < 2, 1.01, 5).astype("f4"), None).any()
+
+
 def test_a_camera_that_looks_over_the_slab_sees_nothing():
     depth = np.full((378, 504), np.inf, np.float32)
     assert np.isnan(SCANNER.scan(depth, CAMERA, mount(60, (0, 0, 0)))).all()

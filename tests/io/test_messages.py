@@ -114,3 +114,9 @@ def test_camera_info_with_binning_a_region_or_zeros():
     assert camera_of(info) == Camera(Size(200, 150), 250, 255, 110, 100, "equidistant", (0.1,))
     info.k = np.zeros(9)
     assert camera_of(info) is None
+
+
+def test_a_rectified_image_is_not_undistorted_again():
+    info = MESSAGES.camera_info(Camera(Size(640, 480), 500, 500, 320, 240, "equidistant", (0.1,)))
+    info.p[[0, 5]] = 400
+    assert camera_of(info, "/fpv/image_rect_color") == Camera(Size(640, 480), 400, 400, 320, 240)

@@ -181,3 +181,13 @@ def test_other_recipes_train(adapter, flight_bag, random_da3, tmp_path, more):
     found, usual = (json.loads((out / "metrics.json").read_text()) for out in (tmp_path, adapter))
     assert found["losses"][0] != usual["losses"][0]
     assert found["validations"][-1][1] != found["validations"][0][1]
+
+
+def test_another_run_below_the_output_is_neither_resumed_nor_removed(
+    flight_bag, tiny_dpt, tmp_path
+):
+    (other := tmp_path / "earlier/checkpoint.safetensors").parent.mkdir()
+    other.touch()
+    assert "--overwrite" in refuse(*words(flight_bag, tiny_dpt, tmp_path), main=main)
+    succeed(*words(flight_bag, tiny_dpt, tmp_path, "--overwrite"), main=main)
+    assert other.exists()

@@ -86,6 +86,10 @@ def test_a_repeat_passes_and_a_freeze_does_not():
     assert found == [""] * 6 + ["the picture is frozen"] * 2 + [""]
 
 
+def test_a_freeze_outlasts_a_step_back_of_the_clock():
+    assert faults([picture()] * 3, rate_hz=-1)[1:] == ["the picture is frozen"] * 2
+
+
 def test_a_ticking_overlay_under_the_mask_does_not_hide_a_freeze(tmp_path):
     mask = np.full((480, 640), 255, np.uint8)
     mask[:100] = mask[390:] = 0
