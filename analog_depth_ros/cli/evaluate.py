@@ -38,7 +38,7 @@ pass_views_option = click.option(
 )
 @click.option(
     "--noise",
-    type=click.Choice(["none", *NOISES.choices]),
+    type=NOISES,
     multiple=True,
     help="Added to the footage. May be repeated.",
 )

@@ -20,7 +20,7 @@ PATH = click.Path(path_type=Path)
 
 source_argument = click.argument("source")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
-NOISES = click.Choice(["analog", "bank", "white", "spectrum", "analog+bank"])
+NOISES = click.Choice(["none", "analog", "bank", "white", "spectrum", "analog+bank"])
 bank_option = click.option("--bank", type=PATH, help="The noise bank that all but analog need.")
 
 

@@ -40,7 +40,7 @@ class Waves(nn.Module):
         self.register_buffer("along_y", F.pad(waves(rows), (0, 0, half, 0))[None, :, :, None])
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.add_(self.along_x).add_(self.along_y)
+        return x.add_(self.along_x.to(x.dtype)).add_(self.along_y.to(x.dtype))
 
 
 def conv3(width_in: int, width_out: int, bias: bool = True) -> nn.Conv2d:

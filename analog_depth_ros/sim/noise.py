@@ -83,7 +83,9 @@ def make_noise(
     """`a+b` gives each picture one of the two. `rectified` pictures have been through the front."""
     noises: list[Noise] = []
     for part in name.split("+"):
-        if part == "analog":
+        if part == "none":  # to distil for cached mode alone
+            noises.append(lambda images, generator: images)
+        elif part == "analog":
             noises.append(analog_link)
         elif bank is None:
             raise UserError(f"The {part} noise comes from a noise bank. Pass --bank DIR.")
