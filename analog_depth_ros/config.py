@@ -185,7 +185,9 @@ def _read_settings(file: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in _leaves(read_yaml(file)):
         name = key.replace("-", "_")
-        if name == "use_sim_time" or (value is None and name in known):
+        if name == "use_sim_time" or (
+            value is None and name in known and known[name].default == ""
+        ):
             continue
         if name not in known:
             raise UserError(f"{file}: {unknown_setting(name)}")

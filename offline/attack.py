@@ -16,7 +16,7 @@ from analog_depth_ros.evaluate.sections import HEADS, STRIP_NOTE
 from offline.datasets.clip import Clip, Moments
 from offline.datasets.splits import split
 from offline.losses import ATTACK_LOSSES
-from offline.patch import Patch
+from offline.patch import Pyramid
 from offline.target import Target
 from offline.training import Batch, History, Job, Schedule, batch_of, train
 
@@ -26,7 +26,7 @@ VALIDATION_FRAMES = 8
 
 class Attack(Job):
     def __init__(
-        self, target: Target, patch: Patch, clips: Sequence[Clip], loss: str, outside: bool
+        self, target: Target, patch: Pyramid, clips: Sequence[Clip], loss: str, outside: bool
     ) -> None:
         super().__init__()
         self.target, self.patch, self.loss, self.outside = target, patch, loss, outside
@@ -51,7 +51,7 @@ class Attack(Job):
         return batch | {"alignment": torch.cat([self._alignments[moment] for moment in moments])}
 
     def _error(self, batch: Batch, loss: str) -> Tensor:
-        depth, disc, _ = self.target.attacked(self.patch, batch)
+        depth, disc, _ = self.target.attacked(self.patch.patch(), batch)
         truth = batch["depth"].masked_fill(disc & self.outside, torch.nan)
         return ATTACK_LOSSES[loss](
             depth.clamp(0.01, self.target.cap_m), truth.clamp(max=self.target.cap_m)
@@ -59,9 +59,6 @@ class Attack(Job):
 
     def forward(self, batch: Batch) -> Tensor:
         return -self._error(batch, self.loss)
-
-    def after_step(self) -> None:
-        self.patch.pixels.data.clamp_(0, 1)
 
     def validate(self, device: torch.device) -> float:
         """Minus the AbsRel, whatever the loss, so that a search can compare losses."""
@@ -76,7 +73,7 @@ class Attack(Job):
         return -float(torch.stack(errors).mean())
 
     def save(self, folder: Path) -> None:
-        self.patch.save(folder / PATCH)
+        self.patch.patch().save(folder / PATCH)
 
 
 def train_patch(
@@ -99,7 +96,7 @@ def train_patch(
     for index, (loss, rate) in enumerate(plans):
         job = Attack(
             target,
-            Patch.random(target.spec.size, settings["additive"], schedule.seed),
+            Pyramid(settings["additive"]),
             clips,
             loss,
             settings["outside"],

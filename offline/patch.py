@@ -1,6 +1,7 @@
 """The adversarial disc, and the transforms that place it in a picture."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,12 +73,12 @@ class Patched(NamedTuple):
     disc: Tensor  # (B, H, W) bool
 
 
-class Patch(nn.Module):
+@dataclass(frozen=True)
+class Patch:
     """Opaque, as if printed; or `additive`, as in the paper's formula, with 0.5 as nothing."""
 
-    def __init__(self, pixels: Tensor, additive: bool) -> None:
-        super().__init__()
-        self.pixels, self.additive = nn.Parameter(pixels), additive
+    pixels: Tensor  # (3, side, side) in [0, 1]
+    additive: bool
 
     @classmethod
     def random(cls, size: Size, additive: bool, seed: int) -> "Patch":
@@ -86,13 +87,15 @@ class Patch(nn.Module):
         coarse = torch.rand(1, 3, cells, cells, generator=torch.Generator().manual_seed(seed))
         return cls(F.interpolate(coarse, (SIDE, SIDE))[0], additive)
 
-    def forward(self, images: Tensor, placements: Tensor, every_view: bool) -> Patched:
+    def __call__(self, images: Tensor, placements: Tensor, every_view: bool) -> Patched:
         """`images` is (B, V, 3, H, W), with the live view last."""
         size = Size(*images.shape[:-3:-1])
         with torch.autocast(images.device.type, enabled=False):
             grid = patch_coordinates(placements, size)
             # Averaged down first: sampling alone would reach one pixel of the patch in a hundred.
-            small = F.adaptive_avg_pool2d(self.pixels, math.ceil(side_px(RANGES[0, 1], size)))
+            small = F.adaptive_avg_pool2d(
+                self.pixels.to(images.device), math.ceil(side_px(RANGES[0, 1], size))
+            )
             shown = F.grid_sample(
                 small.expand(len(grid), -1, -1, -1),
                 grid,
@@ -125,3 +128,19 @@ class Patch(nn.Module):
             if picture.info.get("format", str(FORMAT)) != str(FORMAT):
                 raise UserError(f"{file} is a patch of a later format. Upgrade analog_depth_ros.")
             return cls(pixels, picture.info.get("blend") == "additive")
+
+
+class Pyramid(nn.Module):
+    """A patch as a sum of layers from coarse to fine, starting grey.
+
+    Random placement averages the gradient of single pixels away. Coarse layers keep theirs.
+    """
+
+    def __init__(self, additive: bool) -> None:
+        super().__init__()
+        self.additive = additive
+        self.layers = nn.ParameterList(torch.zeros(1, 3, 2**level, 2**level) for level in range(9))
+
+    def patch(self) -> Patch:
+        total = sum(F.interpolate(layer, (SIDE, SIDE), mode="bilinear")[0] for layer in self.layers)
+        return Patch(torch.sigmoid(torch.as_tensor(total)), self.additive)

@@ -84,7 +84,7 @@ class Target(nn.Module):
             clean = self.raw(images)
             if not self.spec.metric_focal_px:
                 batch["alignment"] = self.alignment(clean, batch)
-            runs = {name: self.attacked(patch.to(device), batch) for name, patch in patches.items()}
+            runs = {name: self.attacked(patch, batch) for name, patch in patches.items()}
             truth = batch["depth"][0].cpu().numpy()
             disc = (
                 next(iter(runs.values()))[1] if runs else torch.zeros_like(clean, dtype=torch.bool)

@@ -106,9 +106,6 @@ class Job(nn.Module, ABC):
         """What to train, each group with its multiple of the rate."""
         return [([each for each in self.parameters() if each.requires_grad], 1.0)]
 
-    def after_step(self) -> None:
-        """For constraints on the parameters."""
-
 
 class Samples(Dataset[Batch]):
     """Every moment once an epoch, in a new order each time."""
@@ -202,7 +199,6 @@ def train(
         accelerator.clip_grad_norm_(job.parameters(), 1.0)
         stepper.step()
         stepper.zero_grad()
-        job.after_step()
         history.losses.append(float(accelerator.reduce(loss.detach(), "mean")))
         if not math.isfinite(history.losses[-1]):
             raise UserError(

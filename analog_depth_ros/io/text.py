@@ -16,7 +16,10 @@ def read_text(file: Path, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise UserError(f"{file} is over the limit of {max_bytes >> 20} MB for such a file.")
     with explained(f"Cannot read {file}", UnicodeError, cure="Save it as UTF-8."):
-        return data.decode("utf-8-sig")
+        text = data.decode("utf-8-sig")
+    if not text.strip():
+        raise UserError(f"{file} is empty.")
+    return "\n".join(text.splitlines())
 
 
 def read_yaml(file: Path) -> dict[Any, Any]:
@@ -24,9 +27,10 @@ def read_yaml(file: Path) -> dict[Any, Any]:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
-    text = read_text(file, MAX_YAML_BYTES).expandtabs(4)
-    text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text, flags=re.MULTILINE)
-    with explained(f"{file} is not valid YAML", YAMLError, ValueError, RecursionError):
+    text = read_text(file, MAX_YAML_BYTES)
+    cure = "Indent with spaces alone." if "\t" in text else ""
+    text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text.expandtabs(4), flags=re.MULTILINE)
+    with explained(f"{file} is not valid YAML", YAMLError, ValueError, RecursionError, cure=cure):
         content = YAML(typ="safe", pure=True).load(text) or {}
     if not isinstance(content, dict):
         raise UserError(f"{file} must hold `key: value` lines.")

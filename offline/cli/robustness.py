@@ -147,10 +147,7 @@ def _attack(
 
     paper = options["preset"] == "paper"
     clips = thinned(clips, PAPER_ATTACK_FRAMES) if paper else clips
-    # The paper's rate of 500 is in grey levels, and an additive patch spans 510 of them.
-    plan = schedule(
-        options, accelerator, 500, 4, 500 / 510 if paper else 0.05, 50 * sum(map(len, clips))
-    )
+    plan = schedule(options, accelerator, 500, 4, 0.1, 50 * sum(map(len, clips)))
     settings = {"loss": options["loss"], "additive": paper, "outside": options["outside"]}
     return train_patch(target, clips, plan, accelerator, out, settings, options["search"])
 

@@ -16,6 +16,7 @@ SAVED = {
     "clean": lambda text: text,
     "bom": lambda text: "\ufeff" + text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
     "tabs": lambda text: text.replace("  ", "\t").replace(": ", ":\t"),
     "comments": lambda text: "# café\n\n" + text.replace("\n", "  # note\n"),
     "integers": lambda text: text.replace(".0,", ",").replace(".0 ", " ").replace(".0\n", "\n"),
@@ -60,6 +61,9 @@ def test_a_config(save):
     ("text", "cause"),
     [
         ("camera_tilt: 3", "Did you mean 'camera_tilt_deg'"),
+        ("\n", "is empty"),
+        ("camera_tilt_deg:", "must be a number"),
+        ("a:\n\tb: 1\n  c: 2", "Indent with spaces"),
         ("views: 500", "from 0 to 100"),
         ("max_range: .nan", "from 0.5"),
         ("max_range: 7,5", "must be a number"),

@@ -101,7 +101,8 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(adapter, flight_bag, ra
     arguments = words(flight_bag, random_da3, tmp_path, "--batch", 2, "--rate", 3e-4)
     script = (
         "import os, itertools; from offline import training; steps = itertools.count(1);"
-        "training.Job.after_step = lambda job: next(steps) == 3 and os.kill(os.getpid(), 9);"
+        "usual = training.Schedule.rate_factor; training.Schedule.rate_factor = "
+        "lambda *given: os.kill(os.getpid(), 9) if next(steps) == 4 else usual(*given);"
         "from offline.cli.main import main; main()"
     )
     assert subprocess.run([sys.executable, "-c", script, *map(str, arguments)]).returncode == -9
