@@ -43,8 +43,8 @@ setup(
         "torch": [f"torch>=2.8; {NOT_ON_JETSON}"],
         "export": ["onnxscript>=0.5"],
         "tensorrt": ["cuda-python>=12.6", f"tensorrt>=10.3; {NOT_ON_JETSON}"],
-        "train": ["accelerate>=1", "h5py", "jinja2", "matplotlib>=3.6", "peft>=0.15"],
-        "eval": ["jinja2", "matplotlib>=3.6", "plyfile"],
+        "train": ["accelerate>=1", "h5py", "jinja2", "matplotlib>=3.7", "peft>=0.15"],
+        "eval": ["jinja2", "matplotlib>=3.7", "plyfile"],
     },
     entry_points={
         "console_scripts": [

@@ -33,13 +33,15 @@ def plot(
     log_x: bool = False,
     log_y: bool = False,
 ) -> tuple[str, bytes]:
-    figure = Figure((6, 3.4), dpi=110, layout="constrained")
+    figure = Figure((6, 3.2 + 0.17 * len(curves)), dpi=110, layout="constrained")
     axes = figure.subplots()
     lines = [axes.plot(x, y, marker="." if len(x) < 40 else None)[0] for x, y in curves.values()]  # type: ignore[arg-type]
     axes.set(xlabel=x_label, ylabel=y_label, xscale="log" if log_x else "linear")
     axes.set(**{"yscale": "log"} if log_y else {"ylim": (min(0, axes.get_ylim()[0]), None)})
     axes.grid(alpha=0.3)
-    for text in axes.legend(lines, list(curves), fontsize=8).get_texts():
+    for text in figure.legend(
+        lines, list(curves), fontsize=8, loc="outside lower left"
+    ).get_texts():
         text.set_parse_math(False)  # a name with dollar signs is no formula
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png")

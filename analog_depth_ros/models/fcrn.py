@@ -12,6 +12,8 @@ from transformers import ResNetConfig, ResNetModel
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.models.base import DepthModel, ImageNetNorm, Output
 
+LOG_DEPTH_RANGE = -5.0, 10.0  # 7 mm to 22 km; a patch can drive the output until it overflows
+
 
 def _unpooled_conv(width_in: int, width_out: int) -> nn.Sequential:
     """Unpooling with zeros and then a 5x5 convolution is one transposed convolution."""
@@ -55,7 +57,9 @@ class FCRN(DepthModel):
         # A convolutional network knows things by their size in pixels, so it keeps its own size.
         x = F.interpolate(self.normalise(images.flatten(0, 1)), self.size[::-1], mode="bilinear")
         x = self.log_depth(self.decoder(self.encoder(x.to(self.dtype)).last_hidden_state))
-        depth = F.interpolate(x.float(), images.shape[-2:], mode="bilinear").exp()
+        depth = F.interpolate(
+            x.float().clamp(*LOG_DEPTH_RANGE), images.shape[-2:], mode="bilinear"
+        ).exp()
         depth = depth.reshape(*images.shape[:2], *images.shape[-2:])
         return Output(depth, torch.ones_like(depth))
 

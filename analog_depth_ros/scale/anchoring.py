@@ -13,6 +13,7 @@ from analog_depth_ros.video.rectify import sample
 PULL_GRID = Size(28, 21)
 PULL_REACH = 0.075  # of the picture's width
 PULL_DEPTH_REACH = 0.3  # as a ratio
+PULL_DOUBT = 0.5  # the network counts as so many points that agree with it
 MAX_PULL = 0.5
 MIN_SIGHTINGS = 3
 
@@ -69,5 +70,5 @@ def pull_nearer(depth: Array, camera: Camera, anchor: Anchor) -> None:
         cells @ points.T - (cells * cells).sum(1)[:, None] / 2 - (points * points).sum(1) / 2
     )
     weights = np.exp(closeness.astype(np.float32).clip(-30))
-    pull = (weights @ nearer / (weights.sum(1) + 0.5)).clip(0).reshape(grid.shape)
+    pull = (weights @ nearer / (weights.sum(1) + PULL_DOUBT)).clip(0).reshape(grid.shape)
     depth *= cv2.resize(np.exp(-pull).astype(np.float32), camera.size)
