@@ -59,6 +59,11 @@ def _views(images: Iterable[Array], board: Size) -> tuple[Size, list[Array]]:
         grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
         if is_combed(image):
             grey[1:-1:2] = cv2.addWeighted(grey[:-2:2], 0.5, grey[2::2], 0.5, 0)
+        shrink = 640 / size.width
+        if shrink < 0.6:  # a large frame without a board is slow to search, so look small first
+            small = cv2.resize(grey, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+            if not cv2.findChessboardCornersSB(small, board)[0]:
+                continue
         found, corners = cv2.findChessboardCornersSB(grey, board)
         if found:
             corners = corners.reshape(-1, 2).astype(float)
