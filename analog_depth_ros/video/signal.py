@@ -7,6 +7,7 @@ from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.frames import SECOND
 
 SMALL, THUMB = Size(160, 120), Size(80, 60)
+MIN_FLAT = 0.75  # of a blank screen; overlay text may cover the rest
 MIN_COHERENCE = 0.38  # real pictures measure 0.49 and up, lost sync 0.31, snow 0
 MAX_QUIET_GRAIN = 12.0  # grey levels between lines; snow has 24 and more
 
@@ -56,15 +57,15 @@ def _blank(small: Array, image: Array) -> str:
     is_blue = blue > 80 and blue > 2 * max(red, green)
     if not is_blue and max(red, green, blue) > 64:
         return ""
-    # Overlay text is thin: bright strokes and dark outlines both go.
-    kernel = np.ones((7, 7), np.uint8)
-    plain = cv2.morphologyEx(
-        cv2.morphologyEx(small, cv2.MORPH_OPEN, kernel), cv2.MORPH_CLOSE, kernel
-    )
-    low, high = np.quantile(plain[6:-6:2, 8:-8:2], [0.02, 0.98])
+    inner = small[6:-6, 8:-8]  # less the borders
+    level = np.median(inner[::2, ::2])
+    if (abs(inner - level) <= (3 if is_blue else 1)).mean() < MIN_FLAT:
+        return ""
     if is_blue:
-        return "blue screen: the receiver has no signal" if high - low <= 6 else ""
-    return "black screen: the receiver has no signal" if high - low <= 2 and high <= 24 else ""
+        return "blue screen: the receiver has no signal"
+    # Text is thin, and an opening removes it. A lit doorway in the dark stays.
+    lit = cv2.morphologyEx(inner, cv2.MORPH_OPEN, np.ones((7, 7), np.uint8)) > level + 2
+    return "black screen: the receiver has no signal" if level <= 24 and lit.mean() < 0.01 else ""
 
 
 def _incoherent(small: Array, columns: Array) -> str:

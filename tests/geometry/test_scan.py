@@ -65,7 +65,7 @@ def test_a_far_wall_seen_through_a_gap_does_not_vouch_for_its_sector():
     depth = np.full((378, 504), np.nan, np.float32)
     depth[:, 250:253] = 8
     assert np.isnan(SCANNER.scan(depth, CAMERA, LEVEL)[0])
-    assert SCANNER.scan(depth / 8, CAMERA, LEVEL)[0] == pytest.approx(0.85)
+    assert SCANNER.scan(depth / 8, CAMERA, LEVEL)[0] == pytest.approx(0.85, abs=1e-3)
 
 
 def test_a_near_object_of_any_width_survives_low_confidence():

@@ -69,8 +69,17 @@ def test_screens_without_a_picture_are_rejected(image, cause, overlay):
         lambda: noisy(picture(VGA), 30),
         lambda: noisy(picture(VGA).mean(2, keepdims=True), 3),
         lambda: noisy(picture(VGA) * np.array([0.2, 0.3, 1]), 3),
+        lambda: np.where(np.arange(640)[:, None] < 80, picture(VGA), 0).astype("u1"),
     ],
-    ids=["flat wall", "grainy wall", "dark room", "noise", "no colour", "blue light"],
+    ids=[
+        "flat wall",
+        "grainy wall",
+        "dark room",
+        "noise",
+        "no colour",
+        "blue light",
+        "lit doorway",
+    ],
 )
 def test_poor_pictures_are_accepted(image):
     assert faults([image()]) == [""]
