@@ -25,9 +25,12 @@ def _readable(source: "Source") -> "Source":
     from analog_depth_ros.io.sources import until_error
 
     damage: list[UserError] = []
-    click.get_current_context().call_on_close(
-        lambda: [click.echo(each, err=True) for each in damage]
-    )
+
+    def note() -> None:
+        for error in damage:
+            click.echo(error, err=True)
+
+    click.get_current_context().call_on_close(note)
     return until_error(source, damage)
 
 
