@@ -57,7 +57,7 @@ class TensorRTRuntime:
         }
         self._device = {name: int(cuda("cudaMalloc", size)) for name, size in self._bytes.items()}
         for address in self._device.values():
-            weakref.finalize(self, cuda, "cudaFree", address).atexit = False
+            weakref.finalize(self, _cudart().cudaFree, address).atexit = False
         self._host = {name: self._pinned(name, bundle) for name in ("image", *Prediction._fields)}
         self._logger = trt.Logger(trt.Logger.WARNING)
         self._runtime = trt.Runtime(self._logger)
@@ -83,7 +83,7 @@ class TensorRTRuntime:
     def _pinned(self, name: str, bundle: Bundle) -> Array:
         """Page-locked, which a copy needs in order to be fast and not to wait."""
         address, layout = int(cuda("cudaMallocHost", self._bytes[name])), bundle.buffers[name]
-        weakref.finalize(self, cuda, "cudaFreeHost", address).atexit = False
+        weakref.finalize(self, _cudart().cudaFreeHost, address).atexit = False
         memory = (ctypes.c_byte * self._bytes[name]).from_address(address)
         return np.frombuffer(memory, layout["dtype"]).reshape(layout["shape"])
 
