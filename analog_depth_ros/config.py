@@ -131,6 +131,10 @@ class Config:
         return round(self.capture_latency * 1e9)
 
     @property
+    def adapter_folder(self) -> Path | None:
+        return None if self.adapter in ("", "none") else Path(self.adapter).expanduser().resolve()
+
+    @property
     def engine_folder(self) -> Path:
         return Path(self.engine).expanduser()
 

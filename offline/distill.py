@@ -1,7 +1,5 @@
 """AnalogDepth: LoRA learns to give, on noisy views, what the frozen model gives on clean ones."""
 
-import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ from torch.nn import functional as F
 from analog_depth_ros.engines.engine import Spec
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.geometry.poses import inverse
+from analog_depth_ros.io.files import staged
 from analog_depth_ros.models.adapters import record_base
 from analog_depth_ros.models.base import DepthModel
 from analog_depth_ros.models.load import Weights
@@ -133,12 +132,10 @@ class Distillation(Job):
         return float(torch.stack([losses.distillation(*pair) for pair in pairs]).mean())
 
     def save(self, folder: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-            self.model.save_pretrained(scratch, save_embedding_layers=False)
-            record_base(Path(scratch), self.weights.name, self.weights.base_sha256)
-            for file in Path(scratch).glob("*"):
-                if file.suffix != ".md":  # peft's empty model card
-                    os.replace(file, folder / file.name)
+        with staged(folder) as scratch:
+            self.model.save_pretrained(str(scratch), save_embedding_layers=False)
+            record_base(scratch, self.weights.name, self.weights.base_sha256)
+            (scratch / "README.md").unlink(missing_ok=True)  # peft's empty model card
 
 
 def _varied(views: Tensor, generator: torch.Generator) -> Tensor:

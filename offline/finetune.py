@@ -1,8 +1,6 @@
 """Teach DPT or FCRN the metres of a data set."""
 
 import json
-import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.geometry.alignment import scale_and_shift
+from analog_depth_ros.io.files import staged
 from analog_depth_ros.models.dpt import DPT
 from analog_depth_ros.models.fcrn import FCRN
 from analog_depth_ros.models.load import METRES_FORMAT, METRES_KEY, Weights, weights_file
@@ -128,8 +127,6 @@ class FineTuning(Job):
         metres = {"format": METRES_FORMAT, "focal_per_width": self.model.metric_focal_per_width}
         if isinstance(self.model, DPT):
             metres["scale"], metres["shift"] = self.model.scale_and_shift
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as name:
-            config = self.model.save_weights(scratch := Path(name)) | {METRES_KEY: metres}
+        with staged(folder) as scratch:
+            config = self.model.save_weights(scratch) | {METRES_KEY: metres}
             (scratch / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-            for file in scratch.iterdir():
-                os.replace(file, folder / file.name)

@@ -39,13 +39,11 @@ def _images(name: str, config: Config, most: int) -> Iterator[Iterator["Array"]]
     """About `most` frames, spread over the recording, less those without a picture."""
     from tqdm import tqdm
 
-    from analog_depth_ros.io.sources import open_source
+    from analog_depth_ros.io.sources import open_recording
     from analog_depth_ros.video.signal import SignalCheck
 
-    with open_source(name, replace(config, odometry="none")) as opened:
+    with open_recording(name, replace(config, odometry="none")) as opened:
         source = _readable(opened)
-        if source.live:
-            raise UserError(f"{name} is a live device. Record a video of it, and pass that.")
         frames = tqdm(source.frames, total=source.count, unit="frame", disable=None)
         check, stride = SignalCheck(config.freeze_timeout), max(1, (source.count or 0) // most)
         chosen = islice(frames, 0, None, stride)
@@ -102,11 +100,11 @@ def mask(source: str, out: Path, overwrite: bool, config: Config) -> None:
 @configured("lens", "pose", "bag")
 def latency(source: str, config: Config) -> None:
     """Measure the capture delay from a recording with odometry."""
-    from analog_depth_ros.io.sources import open_source
+    from analog_depth_ros.io.sources import open_recording
     from analog_depth_ros.scale.latency import find_latency
 
-    with open_source(source, config) as opened:
-        if opened.live or not opened.has_odometry:
+    with open_recording(source, config) as opened:
+        if not opened.has_odometry:
             raise UserError(
                 f"{source} is no recording with odometry. Use a bag, or --odometry FILE."
             )

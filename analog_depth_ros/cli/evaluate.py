@@ -76,10 +76,7 @@ def evaluate(
     configs: list[Config],
 ) -> None:
     """Replay a recording and score it. Repeat an option to compare its values."""
-    if any(
-        config.adapter not in ("", "none") and not (config.model or config.engine)
-        for config in configs
-    ):
+    if any(config.adapter_folder and not (config.model or config.engine) for config in configs):
         configs = _with_adapters_model(configs)
     counts = _counts(sweep) if sweep else []
     claim(out, overwrite, [Path(source)])
@@ -134,15 +131,8 @@ def _with_adapters_model(configs: list[Config]) -> list[Config]:
     require_torch()
     from analog_depth_ros.models.adapters import base_of
 
-    folders = [
-        Path(config.adapter).expanduser() if config.adapter not in ("", "none") else None
-        for config in configs
-    ]
-    first = next(folder for folder in folders if folder)
-    return [
-        replace(config, model=base_of(folder or first)[0])
-        for config, folder in zip(configs, folders, strict=True)
-    ]
+    first = next(config.adapter_folder for config in configs if config.adapter_folder)
+    return [replace(config, model=base_of(config.adapter_folder or first)[0]) for config in configs]
 
 
 def _counts(text: str) -> list[int]:
@@ -195,20 +185,17 @@ def reconstruct(
         claim(file, overwrite, [Path(source), Path(config.odometry)])
     from analog_depth_ros.evaluate.fusion import fuse, write_ply
     from analog_depth_ros.evaluate.reconstruct import posed_views
-    from analog_depth_ros.io.sources import open_source, until_error
+    from analog_depth_ros.io.sources import open_recording, until_error
     from analog_depth_ros.io.tum import write_trajectory
 
-    with open_source(source, config) as opened:
-        if opened.live:
-            raise UserError(f"{source} is a live device. Record the flight, and pass that.")
-        with deferred() as damage:
-            cloud = fuse(posed_views(until_error(opened, damage), config, pass_views), voxel)
-            if not len(cloud.points):
-                raise UserError(f"{source} gave no points that its views agree on.")
-            unit = "metres" if opened.has_odometry else "relative, not metres"
-            write_ply(out, cloud, unit)
-            write_trajectory(path_file, cloud.path)
-            click.echo(
-                f"Wrote {out} and {path_file}: "
-                f"{len(cloud.points)} points from {len(cloud.path)} views ({unit})."
-            )
+    with open_recording(source, config) as opened, deferred() as damage:
+        cloud = fuse(posed_views(until_error(opened, damage), config, pass_views), voxel)
+        if not len(cloud.points):
+            raise UserError(f"{source} gave no points that its views agree on.")
+        unit = "metres" if opened.has_odometry else "relative, not metres"
+        write_ply(out, cloud, unit)
+        write_trajectory(path_file, cloud.path)
+        click.echo(
+            f"Wrote {out} and {path_file}: "
+            f"{len(cloud.points)} points from {len(cloud.path)} views ({unit})."
+        )

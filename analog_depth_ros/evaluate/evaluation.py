@@ -22,7 +22,7 @@ from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.frames import Frame, Result
 from analog_depth_ros.geometry.poses import Pose
 from analog_depth_ros.geometry.views import View
-from analog_depth_ros.io.sources import Source, open_source, until_error
+from analog_depth_ros.io.sources import Source, open_recording, until_error
 from analog_depth_ros.pipeline import Pipeline
 from analog_depth_ros.replay import replay
 from analog_depth_ros.video.front import Optics
@@ -53,9 +53,7 @@ class Evaluation:
 
     @contextmanager
     def _open(self, run: Run) -> Iterator[tuple[Source, Truth | None]]:
-        with open_source(self.source, run.config) as source:
-            if source.live:
-                raise UserError(f"{self.source} is a live device. Record a bag, and score that.")
+        with open_recording(self.source, run.config) as source:
             yield (
                 replace(source, events=_noisy(until_error(source, self.damage).events, run)),
                 Truth.of(source, self.depth_topic),

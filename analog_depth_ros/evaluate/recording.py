@@ -16,7 +16,7 @@ from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.geometry.alignment import median_scale, scale_and_shift
 from analog_depth_ros.geometry.poses import rigid
 from analog_depth_ros.geometry.views import View
-from analog_depth_ros.io.sources import open_source
+from analog_depth_ros.io.sources import open_recording
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def open_reference(
 ) -> Reference:
     """`config` names the pretrained model, and how to read the recording."""
     matching, model = open_matcher(matcher), JointModel(config, pass_views)
-    with open_source(name, config) as source:
+    with open_recording(name, config) as source:
         every = shots_of(source, config, model.spec.size, Truth.of(source))
         shots = evenly((shot for shot in every if shot.truth is not None), PROTOCOL_FRAMES)
     if not shots or not shots[0].optics.calibrated:

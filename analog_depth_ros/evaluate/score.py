@@ -62,22 +62,25 @@ class Score:
             if truth is not None:
                 self._against_truth(result.frame.stamp_ns, result.depth, truth)
         if view := metric_view(result):
-            age_ns = view.stamp_ns - self._earlier.stamp_ns if self._earlier else SECOND
-            if not 0 <= age_ns < CONSISTENCY_SPAN_NS:
-                value = (
-                    self._earlier
-                    and 0 < age_ns < SECOND
-                    and metrics.inconsistency(self._earlier, view)
-                )
-                self._inconsistencies += [value] if isinstance(value, float) else []
-                self._earlier = view
+            self._against_earlier(view)
+
+    def _against_earlier(self, view: View) -> None:
+        if self._earlier:
+            age_ns = view.stamp_ns - self._earlier.stamp_ns
+            if 0 <= age_ns < CONSISTENCY_SPAN_NS:
+                return
+            value = metrics.inconsistency(self._earlier, view) if 0 < age_ns < SECOND else None
+            if value is not None:
+                self._inconsistencies.append(value)
+        self._earlier = view
 
     def _against_truth(self, stamp_ns: int, depth: Depth, truth: Array) -> None:
         aligned = metrics.aligned(depth.relative, truth)
         line: dict[str, Any] = {"stamp": stamp_text(stamp_ns)}
         for kind, estimate in ("metric", depth.metres), ("aligned", aligned):
-            for cap_m in self._caps_m if estimate is not None else ():
-                assert estimate is not None
+            if estimate is None:
+                continue
+            for cap_m in self._caps_m:
                 found, true = metrics.scored(estimate, truth, cap_m)
                 if found.size:
                     self._errors[kind, cap_m].append(metrics.errors(found, true))

@@ -12,7 +12,7 @@ from analog_depth_ros.config import Config
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.geometry.poses import Pose
-from analog_depth_ros.io.sources import Source, open_source
+from analog_depth_ros.io.sources import Source, open_recording
 from analog_depth_ros.scale.odometry import Odometry, camera_mount
 from analog_depth_ros.scale.tracker import Tracker
 from analog_depth_ros.video.front import Front, NoPictureError, Optics
@@ -79,8 +79,8 @@ def evenly(items: Iterable[T], most: int) -> list[T]:
 
 def sample_pictures(name: str, config: Config, size: Size, most: int = 16) -> Array:
     """(N, H, W, 3): a recording as the network would see it."""
-    with open_source(name, replace(config, odometry="none")) as source:
-        shots = [] if source.live else evenly(shots_of(source, config, size), most)
+    with open_recording(name, replace(config, odometry="none")) as source:
+        shots = evenly(shots_of(source, config, size), most)
     if not shots:
         raise UserError(f"{name} is no recording with usable frames.")
     return np.stack([shot.color for shot in shots])

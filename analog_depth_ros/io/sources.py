@@ -100,6 +100,15 @@ def open_source(name: str, config: Config) -> Iterator[Source]:
         yield source
 
 
+@contextmanager
+def open_recording(name: str, config: Config) -> Iterator[Source]:
+    """For work that reads a source to its end, which a device does not have."""
+    with open_source(name, config) as source:
+        if source.live:
+            raise UserError(f"{name} is a live device. Record it first, and pass the recording.")
+        yield source
+
+
 def until_error(source: Source, errors: list[UserError]) -> Source:
     """A recording that ends where it is damaged. The error goes into the list."""
 

@@ -42,11 +42,7 @@ class Weights:
 
     @classmethod
     def find(cls, config: Config) -> "Weights":
-        adapter = (
-            Path(config.adapter).expanduser().resolve()
-            if config.adapter not in ("", "none")
-            else None
-        )
+        adapter = config.adapter_folder
         base, base_sha256 = adapters.base_of(adapter) if adapter else (DEFAULT_MODEL, "")
         name = config.model or base
         file = weights_file(name)

@@ -11,7 +11,7 @@ from analog_depth_ros.errors import UserError
 from analog_depth_ros.evaluate.shots import shots_of
 from analog_depth_ros.evaluate.truth import Truth
 from analog_depth_ros.frames import SECOND
-from analog_depth_ros.io.sources import open_source
+from analog_depth_ros.io.sources import open_recording
 from offline.datasets.clip import Clip, Sample
 
 CLOSEST_NS = SECOND // 16  # closer frames teach nothing new, and would only fill the disk
@@ -27,9 +27,7 @@ def open_footage(path: Path, size: Size, with_depth: bool, with_poses: bool) -> 
     )
     stamps: list[int] = []
     poses, record = [], np.zeros(1, layout)
-    with open_source(str(path), config) as source, tempfile.TemporaryFile() as file:
-        if source.live:
-            raise UserError(f"{path} is a live device. Record it first.")
+    with open_recording(str(path), config) as source, tempfile.TemporaryFile() as file:
         truth = Truth.of(source) if with_depth else None
         # A video's neighbouring frames are near copies. A folder's were chosen by someone.
         closest_ns = 0 if path.is_dir() and not source.bag else CLOSEST_NS

@@ -16,7 +16,7 @@ from analog_depth_ros.evaluate.report import Section, write_report
 from analog_depth_ros.io.bank import RESIDUALS, Bank
 from analog_depth_ros.io.files import atomic
 from analog_depth_ros.io.images import encode
-from analog_depth_ros.io.sources import open_source
+from analog_depth_ros.io.sources import open_recording
 from analog_depth_ros.video.signal import SignalCheck
 from offline.noise.analysis import LUMA, Analysis, analyse, spectrum_picture
 
@@ -50,9 +50,7 @@ def build_bank(videos: Sequence[str], folder: Path) -> tuple[Bank, Analysis]:
 
 def _append_frames(video: str, file: BinaryIO, size: Size | None) -> tuple[Size, int]:
     count, check = 0, SignalCheck(Config.freeze_timeout)
-    with open_source(video, Config(odometry="none")) as source:
-        if source.live:
-            raise UserError(f"{video} is a live device. Record it first, without loss if you can.")
+    with open_recording(video, Config(odometry="none")) as source:
         for frame in tqdm(source.frames, video, source.count, unit="frame", disable=None):
             if (size := size or Size.of(frame.image)) != Size.of(frame.image):
                 raise UserError(
