@@ -107,4 +107,4 @@ def _open(bundle: Bundle, backend: str, config: Config) -> Engine:
     network = bundle_weights(bundle, config).load()
     from analog_depth_ros.engines.torch_runtime import torch_engine
 
-    return torch_engine(network, bundle.spec, compiled=config.compile)
+    return torch_engine(network, bundle.spec, compiled=config.compile, precision=bundle.precision)

@@ -61,13 +61,9 @@ def verify(engine: Engine, bundle: Bundle) -> Deviation:
     if worst.mean > limit.mean or worst.p99 > limit.p99:
         change = "--attention explicit" if bundle.attention == "fused" else "--precision fp32"
         change = "--precision fp16" if bundle.precision == "int8" else change
-        cure = f"Export again with `{change}`, and build that bundle."
-        if engine.runtime.name.startswith("torch"):
-            cure = (
-                "Use the tensorrt or onnx backend, with a bundle of `--precision fp32` if need be."
-            )
+        change = "--precision fp32" if engine.runtime.name.startswith("torch") else change
         raise UserError(
             f"{engine.runtime.name} gives wrong depth for {bundle.folder}: it is off by {worst}, "
-            f"and the limits are {limit}. {cure}"
+            f"and the limits are {limit}. Export again with `{change}`, and use that bundle."
         )
     return worst

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from analog_depth_ros.models.layers import Block, rotary_table
+from analog_depth_ros.models.layers import Block, Patches, rotary_table
 
 PATCH = 14
 TRAINED_GRID = 37
@@ -62,7 +62,7 @@ class Backbone(nn.Module):
         self.config = config
         width = config.width
         self.split = config.blocks if config.camera_block is None else config.camera_block
-        self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, PATCH, PATCH)})
+        self.patch_embed = nn.ModuleDict({"proj": Patches(3, width, PATCH, PATCH)})
         self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
         self.pos_embed = nn.Parameter(torch.zeros(1, 1 + TRAINED_GRID**2, width))
         if config.camera_block is not None:

@@ -18,7 +18,7 @@ from analog_depth_ros.models.base import (
 from analog_depth_ros.models.cameras import CameraDecoder, CameraEncoder
 from analog_depth_ros.models.head import Head, HeadConfig
 
-HEAD_BATCH = 4  # the head's full-size maps would otherwise fill the memory on long passes
+HEAD_PIXELS = 1_000_000  # in one go; its full-size maps would fill the memory on long passes
 
 
 class DA3(DepthModel):
@@ -33,6 +33,7 @@ class DA3(DepthModel):
         if self.multi_view:
             self.cam_enc = CameraEncoder(backbone.width)
             self.cam_dec = CameraDecoder(2 * backbone.width)
+        self._last_sized: dict[object, SizedDA3] = {}
 
     def forward(
         self,
@@ -41,7 +42,7 @@ class DA3(DepthModel):
         intrinsics: Tensor | None = None,
     ) -> Output:
         shape = images.shape[-2:]
-        net = SizedDA3(self, Size(shape[1], shape[0]))
+        net = self._sized_for(images)
         stem, features = net.stem(images)
         if not self.multi_view:
             return Output(*net.dense(features))
@@ -56,7 +57,7 @@ class DA3(DepthModel):
     def live_depth(self, images: Tensor, mode: str) -> Tensor:
         if not self.multi_view or images.shape[1] == 1:
             return super().live_depth(images, mode)
-        net, keyframes = SizedDA3(self, Size(*images.shape[:-3:-1])), images.shape[1] - 1
+        net, keyframes = self._sized_for(images), images.shape[1] - 1
         entered = self.backbone.enter(net.stem(images)[0], self._roles(images), net.positions)
         if mode == "cached":
             _, _, own = self.backbone.mix(entered[:, :-1], net.positions, first=keyframes)
@@ -67,9 +68,16 @@ class DA3(DepthModel):
             features, _, _ = self.backbone.mix(entered, net.positions, first=keyframes)
         return net.dense(features)[0][:, 0]
 
+    def _sized_for(self, images: Tensor) -> "SizedDA3":
+        """Kept from call to call: a GPU would wait for each of its constants to be sent."""
+        size = Size(*images.shape[:-3:-1])
+        if (key := (size, images.device, self.dtype)) not in self._last_sized:
+            self._last_sized = {key: SizedDA3(self, size)}
+        return self._last_sized[key]
+
     def _roles(self, images: Tensor) -> Tensor:
-        roles = [0] + [1] * (images.shape[1] - 1)
-        return self.backbone.camera_token[:, roles].expand(len(images), -1, -1)
+        reference, other = self.backbone.camera_token.expand(len(images), -1, -1).chunk(2, 1)
+        return torch.cat([reference, other.expand(-1, images.shape[1] - 1, -1)], 1)
 
     def program(self, size: Size, views: int, mode: str) -> Program:
         net = SizedDA3(self, size)
@@ -113,8 +121,12 @@ class SizedDA3(nn.Module):
 
     def dense(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Four (B, V, N, C) -> depth and confidence, (B, V, H, W)."""
-        batches = zip(*(level.flatten(0, 1).split(HEAD_BATCH) for level in features), strict=True)
-        maps = [self.head(list(batch), self.rows, self.columns, self.waves) for batch in batches]
+        levels = [level.flatten(0, 1) for level in features]
+        most = max(1, HEAD_PIXELS // (self.rows * self.columns * PATCH**2))
+        maps = [
+            self.head([x[at : at + most] for x in levels], self.rows, self.columns, self.waves)
+            for at in range(0, len(levels[0]), most)
+        ]
         depth, confidence = (torch.cat(parts) for parts in zip(*maps, strict=True))
         shape = (*features[0].shape[:2], *depth.shape[1:])
         return depth.reshape(shape), confidence.reshape(shape)

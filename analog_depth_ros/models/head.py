@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -117,8 +118,11 @@ class Head(nn.Module):
         """Four (B, N, C) -> depth and confidence, (B, H, W) in fp32. Sky is +Inf."""
         levels = []
         for index, tokens in enumerate(features):
-            x = self.norm(tokens[:, 1:]).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
-            x = self.resize_layers[index](waves[index](self.projects[index](x)))
+            # Narrowed while still tokens, so that less is sliced and turned into a picture.
+            project = cast(nn.Conv2d, self.projects[index])
+            x = F.linear(self.norm(tokens), project.weight.flatten(1), project.bias)
+            x = x[:, 1:].unflatten(1, (rows, columns)).permute(0, 3, 1, 2).clone()
+            x = self.resize_layers[index](waves[index](x))
             levels.append(self.scratch[f"layer{index + 1}_rn"](x))
         shapes = [(8 * rows, 8 * columns), *(level.shape[2:] for level in levels)]
         fused = None

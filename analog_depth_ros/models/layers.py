@@ -20,8 +20,9 @@ def rotate(x: Tensor, table: Tensor) -> Tensor:
     if table.shape[1] < x.shape[-3]:  # a table for the first tokens alone; the rest stay
         head, rest = x.split([table.shape[1], x.shape[-3] - table.shape[1]], -3)
         return torch.cat([rotate(head, table), rest], -3)
-    a, b, c, d = x.chunk(4, -1)
-    return torch.addcmul(x * table[0], torch.cat([b, a, d, c], -1), table[1])
+    other = torch.arange(1, -1, -1, device=x.device)
+    swapped = x.reshape(-1, 2, x.shape[-1] // 4).index_select(1, other).reshape(x.shape)
+    return torch.addcmul(x * table[0], swapped, table[1])
 
 
 class Linear(nn.Linear):
@@ -33,6 +34,17 @@ class Linear(nn.Linear):
         picture = x.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
         y = F.conv2d(picture, self.weight[:, :, None, None], self.bias)
         return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+class Patches(nn.Conv2d):
+    """Squares that do not overlap. cuDNN is slow at those, so a GPU takes a matrix product."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cuda:
+            return super().forward(x)
+        side = self.stride[0]
+        squares = x.unflatten(3, (-1, side)).unflatten(2, (-1, side)).permute(0, 2, 4, 1, 3, 5)
+        return F.linear(squares.flatten(3), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
 class Attention(nn.Module):
@@ -48,7 +60,12 @@ class Attention(nn.Module):
 
     def project(self, x: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """(..., N, C) -> queries, keys and values of the same shape."""
-        q, k, v = self.qkv(x).chunk(3, -1)
+        if torch.compiler.is_exporting() and isinstance(self.qkv, Linear):
+            # In a graph, thirds of the result would be copies. Thirds of the weights are free.
+            thirds = zip(self.qkv.weight.chunk(3), self.qkv.bias.chunk(3), strict=True)
+            q, k, v = (F.linear(x, weight, bias) for weight, bias in thirds)
+        else:
+            q, k, v = self.qkv(x).chunk(3, -1)
         q, k = self.q_norm(self._split(q)), self.k_norm(self._split(k))
         if table is not None:
             q, k = rotate(q, table), rotate(k, table)

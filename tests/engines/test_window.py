@@ -6,7 +6,7 @@ import torch
 
 from analog_depth_ros.config import Config
 from analog_depth_ros.engines.torch_runtime import describe, torch_engine
-from analog_depth_ros.engines.verify import verify
+from analog_depth_ros.engines.verify import deviation
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.models.base import as_views
 from analog_depth_ros.models.load import Weights, load_model, weights_file
@@ -86,7 +86,13 @@ def test_a_size_off_the_patch_grid_names_a_good_one(model):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_cuda_graphs_pass_verification(random_da3, bundle):
-    engine = torch_engine(load_model(weights_file(str(random_da3))), bundle.spec)
-    assert "CUDA graphs" in engine.runtime.name
-    assert verify(engine, bundle).mean < 0.01
+@pytest.mark.parametrize(("precision", "limit"), [("fp16", 0.01), ("fp32", 1e-4)])
+@pytest.mark.parametrize(("views", "mode"), [(1, "exact"), (3, "exact"), (4, "cached")])
+def test_cuda_graphs_give_what_the_cpu_gives(random_da3, model, views, mode, precision, limit):
+    spec = describe(model, NAMELESS, Config(size=str(SMALL), views=views, mode=mode))
+    engine = torch_engine(load_model(weights_file(str(random_da3))), spec, precision=precision)
+    assert f"{precision}, CUDA graphs" in engine.runtime.name
+    kept = [found for found, _ in stream(engine)]  # later frames must not overwrite earlier ones
+    for found, (expected, _) in zip(kept, stream(torch_engine(model, spec, CPU)), strict=True):
+        assert deviation(found.depth, expected.depth).mean < limit
+        assert deviation(found.confidence, expected.confidence).mean < limit
