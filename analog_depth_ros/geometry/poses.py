@@ -9,6 +9,7 @@ from analog_depth_ros.arrays import Array
 
 # REP 103: a body looks along x with z up, and an optical frame looks along z with y down.
 BODY_FROM_OPTICAL = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
+CROSS = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)  # see `skew`
 
 
 class Pose(NamedTuple):
@@ -36,9 +37,7 @@ def transform(pose: Array, points: Array) -> Array:
 
 def skew(vector: Array) -> Array:
     """(..., 3) -> (..., 3, 3), such that `skew(a) @ b` is the cross product."""
-    matrix = np.zeros((*vector.shape, 3))
-    matrix[..., [2, 0, 1], [1, 2, 0]] = vector
-    matrix[..., [1, 2, 0], [2, 0, 1]] = -vector
+    matrix: Array = (vector @ CROSS).reshape(*vector.shape, 3)
     return matrix
 
 
@@ -52,7 +51,7 @@ def rotation_from_vector(vector: Array) -> Array:
 
 def vector_from_rotation(matrix: Array) -> Array:
     """(..., 3, 3) -> (..., 3), for turns of less than half a circle."""
-    axis = matrix[..., [2, 0, 1], [1, 2, 0]] - matrix[..., [1, 2, 0], [2, 0, 1]]
+    axis = matrix.reshape(*matrix.shape[:-2], 9) @ CROSS.T
     sine = np.sqrt((axis * axis).sum(-1))
     angle = np.arctan2(sine, np.trace(matrix, axis1=-2, axis2=-1) - 1)
     vector: Array = axis * (angle / (sine + 1e-12))[..., None]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analog_depth_ros.arrays import Array
+from analog_depth_ros.arrays import Array, middle
 from analog_depth_ros.geometry.poses import rotation_from_vector, vector_from_rotation
 
 PRIOR_SIGMA = 0.12  # how far the network's nearness is from the truth, once scaled and warped
@@ -122,7 +122,7 @@ def adjust(problem: Problem, start: State, turns: Turns | None = None) -> tuple[
 def misfit(problem: Problem, state: State) -> float:
     """The typical ratio, as a logarithm, between a tracked point and the warped network."""
     expected = expected_nearness(problem.network, problem.seen.rays, state.warp)
-    return float(np.median(abs(np.log(state.nearness / expected))[problem.seen.precision[-1] > 0]))
+    return middle(abs(np.log(state.nearness / expected))[problem.seen.precision[-1] > 0])
 
 
 def _linearise(seen: Observations, poses: Array, nearness: Array, tolerance: float) -> Linearised:

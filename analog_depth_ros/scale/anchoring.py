@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.arrays import Array, Size, middle
 from analog_depth_ros.geometry.camera import Camera, pixel_rays
 from analog_depth_ros.scale.adjust import expected_nearness, warped
 from analog_depth_ros.scale.structure import Anchor
@@ -26,7 +26,7 @@ def normalised_nearness(depth: Array, is_inverse: bool) -> tuple[Array, float] |
     sample = sample[sample > 0]  # sky would pull the median to nothing
     if not np.isfinite(nearness.sum()) or nearness.min() < 0 or sample.size < 16:
         return None
-    median = float(np.median(sample))
+    median = middle(sample)
     return nearness / np.float32(median), median
 
 
@@ -66,9 +66,12 @@ def pull_nearer(depth: Array, camera: Camera, anchor: Anchor) -> None:
         [grid_rays[:, :2] / reach, np.log(anchor.median_depth / grid.ravel()) / PULL_DEPTH_REACH]
     )
     points = np.column_stack([rays[:, :2] / reach, np.log(expected) / PULL_DEPTH_REACH])
-    closeness = (
-        cells @ points.T - (cells * cells).sum(1)[:, None] / 2 - (points * points).sum(1) / 2
+    cells, points = cells.astype(np.float32), points.astype(np.float32)
+    closeness = cells @ points.T - (cells * cells).sum(1)[:, None] / 2
+    weights = np.exp(np.maximum(closeness - (points * points).sum(1) / 2, -30))
+    pull = (
+        (weights @ nearer.astype(np.float32) / (weights.sum(1) + PULL_DOUBT))
+        .clip(0)
+        .reshape(grid.shape)
     )
-    weights = np.exp(closeness.astype(np.float32).clip(-30))
-    pull = (weights @ nearer / (weights.sum(1) + PULL_DOUBT)).clip(0).reshape(grid.shape)
-    depth *= cv2.resize(np.exp(-pull).astype(np.float32), camera.size)
+    depth *= cv2.resize(np.exp(-pull), camera.size)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analog_depth_ros.arrays import Array
+from analog_depth_ros.arrays import Array, middle
 from analog_depth_ros.frames import SECOND
 from analog_depth_ros.geometry.poses import inverse, vector_from_rotation
 from analog_depth_ros.scale.adjust import State, Turns, adjust, misfit
@@ -120,9 +120,9 @@ def _after_jump(alone: Comparison) -> int:
         np.diff(alone.metres[alone.weights.argmax()], axis=0),
         np.diff(alone.units, axis=0),
     )
-    scale = np.median((reported * shown).sum(1) / ((shown * shown).sum(1) + 1e-12))
+    scale = middle((reported * shown).sum(1) / ((shown * shown).sum(1) + 1e-12))
     misses = np.linalg.norm(reported - scale * shown, axis=1)
-    jumps = np.flatnonzero(misses > max(SMALLEST_JUMP_M, 4 * np.median(misses)))
+    jumps = np.flatnonzero(misses > max(SMALLEST_JUMP_M, 4 * middle(misses)))
     return int(jumps[-1]) + 1 if len(jumps) else 0
 
 

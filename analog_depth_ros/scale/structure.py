@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analog_depth_ros.arrays import Array
+from analog_depth_ros.arrays import Array, middle
 from analog_depth_ros.frames import SECOND
 from analog_depth_ros.geometry.poses import inverse, vector_from_rotation
 from analog_depth_ros.scale.adjust import (
@@ -101,14 +101,14 @@ class Structure:
         problem = Problem(_observations(tracks, views), network, expected, self._warp_sigma)
         state, _ = adjust(problem, State(poses, nearness, warp))
         ratios = np.log(state.nearness[shared] / carried[shared])
-        change = np.median(ratios)
-        if not np.isfinite(change):
+        change = middle(ratios)
+        if not np.isfinite(ratios).all():
             return None
 
         for view, pose in zip(views, state.poses, strict=True):
             view.view_from_live, view.steps = pose, view.steps + 1
         self._views, self._nearness = views, state.nearness
-        slip = float(2 * np.median(abs(ratios - change)) / np.sqrt(shared.sum()))
+        slip = float(2 * middle(abs(ratios - change)) / np.sqrt(shared.sum()))
         # A turn hands the unit on to new points through the network's shape alone.
         slip = math.hypot(
             slip, TURN_SLIP * np.linalg.norm(vector_from_rotation(live_from_last[:3, :3])) ** 0.5
@@ -119,7 +119,7 @@ class Structure:
     def _refit(self, network: Array, rays: Array, carried: Array) -> tuple[float, Array]:
         """The factor and the warp that lay the new prediction over the points from before."""
         warp = self._anchor.warp
-        growth = float(np.median(expected_nearness(network, rays, warp) / carried))
+        growth = middle(expected_nearness(network, rays, warp) / carried)
         columns = np.stack([carried, network - 1, -rays[:, 0], -rays[:, 1]], 1)
         held = np.append(0, (0.1 / self._warp_sigma) ** 2)
         fit = before = np.append(growth, warp)
@@ -130,7 +130,7 @@ class Structure:
                 weighted @ columns + np.diag(held), weighted @ network + held * before
             )
         warp = np.append(np.clip(fit[1], *SHIFT_RANGE), fit[2:])
-        return float(np.median(expected_nearness(network, rays, warp) / carried)), warp
+        return middle(expected_nearness(network, rays, warp) / carried), warp
 
     def _recent_views(self, stamp_ns: int, tracks: Tracks) -> list[View]:
         """The last view, and earlier ones that still share tracks, spread evenly in time."""
