@@ -3,12 +3,13 @@
 import cv2
 import numpy as np
 
-from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.arrays import Array, Size, middle
 from analog_depth_ros.frames import SECOND
 
 SMALL, THUMB = Size(160, 120), Size(80, 60)
 MIN_FLAT = 0.75  # of a blank screen; overlay text may cover the rest
 MIN_COHERENCE = 0.38  # real pictures measure 0.49 and up, lost sync 0.31, snow 0
+MIN_SHEAR = 2.7  # a real tear measures 3.6, and a patterned floor up to 2.1
 MAX_QUIET_GRAIN = 12.0  # grey levels between lines; snow has 24 and more
 
 
@@ -27,7 +28,7 @@ class SignalCheck:
         small = cv2.resize(grey, SMALL, interpolation=cv2.INTER_AREA)
         if valid is not None:
             small, columns = (_level_outside(part, valid) for part in (small, columns))
-        fault = _blank(small, image) or _incoherent(small, columns)
+        fault = _blank(small, image) or _incoherent(small, columns, grey)
         frozen = self._frozen(stamp_ns, columns)
         return fault or frozen
 
@@ -68,23 +69,29 @@ def _blank(small: Array, image: Array) -> str:
     return "black screen: the receiver has no signal" if level <= 24 and lit.mean() < 0.01 else ""
 
 
-def _incoherent(small: Array, columns: Array) -> str:
+def _incoherent(small: Array, columns: Array, grey: Array) -> str:
     """In a picture, lines resemble those below them. In snow or without sync, they do not."""
     thumb = cv2.resize(small, THUMB, interpolation=cv2.INTER_AREA).astype(np.float32)
     thumb -= thumb.mean(1, keepdims=True)
     upper, lower = thumb[:-2], thumb[2:]
     power = (upper * upper + lower * lower).mean(1) + 1e-3
     coherence = 2 * (upper * lower).mean(1) / power
-    typical = np.median(coherence)
+    typical = middle(coherence)
     if typical > 0.7:
         return ""
     lines = columns.astype(np.float32)
     lines -= lines.mean(1, keepdims=True)
-    near, far = (np.median(abs(lines[step:] - lines[:-step]).mean(1)) for step in (1, 2))
+    near, far = (middle(abs(lines[step:] - lines[:-step]).mean(1)) for step in (1, 2))
     # Grass or gravel is grainy too, but less so between neighbouring lines than further apart.
     if far > MAX_QUIET_GRAIN and (typical < 0.1 or (typical < MIN_COHERENCE and near > 0.66 * far)):
         return "snow or lost sync"
     # Snow bands average out in a thumbnail. Torn lines keep their contrast.
     torn = (coherence < 0.3) & (power > 2 * 25**2)
     grain = abs(lines[2:] - lines[:-2]).mean()
-    return "lost sync: the picture is torn" if torn.mean() > 0.25 and grain > 16 else ""
+    if torn.mean() <= 0.25 or grain <= 16:
+        return ""
+    # Shelves or foliage are as busy, but along their lines too. A tear shears edges flat.
+    rows = (np.flatnonzero(torn) + 1) * (len(grey) - 2) // THUMB.height
+    here = grey[rows].astype(np.float32)
+    down, along = abs(grey[rows + 2] - here).mean(), abs(here[:, 2:] - here[:, :-2]).mean()
+    return "lost sync: the picture is torn" if down > MIN_SHEAR * along else ""

@@ -43,6 +43,19 @@ def without_sync(image):
     return np.stack([np.roll(row, shift, 0) for row, shift in zip(image, shifts, strict=True)])
 
 
+def busy():
+    """Shelves full of things: strong contrast, and no row like the next."""
+    cells = np.random.default_rng(0).integers(0, 256, (48, 40, 1), np.uint8).repeat(3, 2)
+    return cv2.resize(cells, VGA, interpolation=cv2.INTER_NEAREST)
+
+
+def test_a_busy_picture_passes_until_it_is_sheared():
+    stripes = np.broadcast_to(np.uint8(np.arange(640) // 80 % 2 * 255)[:, None], SHAPE)
+    sheared = np.stack([np.roll(row, 6 * y, 0) for y, row in enumerate(stripes)])
+    sheared[:250] = 128
+    assert faults([busy(), sheared]) == ["", "lost sync: the picture is torn"]
+
+
 @pytest.mark.parametrize("overlay", [lambda image: image, with_text])
 @pytest.mark.parametrize(
     ("image", "cause"),
