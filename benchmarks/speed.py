@@ -2,18 +2,22 @@
 
     python -m benchmarks.speed [--model FOLDER]
 
-Every case runs in a process of its own, on the same weights, size and frames. Ours includes
-the signal check, rectification, tracking, metres, cleaning and keyframe work. The peers' is a
-resize and the network. Without --model the weights are random, which takes the same time.
+Every rival lives in a process of its own, on the same weights, size and frames. They take short
+turns, since a computer's speed drifts. Our frame includes the signal check, rectification,
+tracking, metres, cleaning and keyframe work. Theirs is a resize and the network. On a GPU the
+engine is also timed alone. Without --model the weights are random, which is as fast.
 """
 
 import itertools
-import json
-import subprocess
-import sys
+import math
 import time
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import cv2
@@ -23,98 +27,82 @@ from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config, parse_size
 from analog_depth_ros.engines.choose import open_engine
 from analog_depth_ros.frames import SECOND, Frame
-from analog_depth_ros.geometry.poses import Pose
+from analog_depth_ros.geometry.poses import Pose, rigid, rotation_from_vector
 from analog_depth_ros.pipeline import Pipeline
 from analog_depth_ros.sim.flight import Flight
+from benchmarks import peers
 from benchmarks.stored import print_row
 
-# Ours: views, mode, and frames between keyframes. Each is compared with the peer named last.
+
+class Case(NamedTuple):
+    views: int
+    mode: str
+    spacing: int  # frames between keyframes
+
+
 CASES = {
-    "exact-3": (3, "exact", 5, "official-3"),
-    "cached-3": (3, "cached", 5, "official-3"),
-    "cached-10": (10, "cached", 15, "official-10"),
-    "single-1": (1, "exact", 5, "peers-1"),
+    "exact-3": Case(3, "exact", 5),
+    "cached-3": Case(3, "cached", 5),
+    "cached-10": Case(10, "cached", 15),
+    "single-1": Case(1, "exact", 5),
 }
+LAP_FRAMES = 90
+TURN_S = 0.4
 
 
-def time_ours(case, backend, model, size, out, frames):
-    views, mode, spacing, _ = CASES[case]
-    source = {"engine": str(out / case)} if backend == "onnx" else {"model": str(model)}
-    config = Config(size=size, views=views, mode=mode, backend=backend, **source)
-    pipeline, flight = Pipeline(config, open_engine(config)), Flight(Size(640, 480))
-    for index in range(1 + -(-frames // spacing) * spacing):  # whole keyframe periods
-        time_s = index / (6 * spacing)
-        view, stamp_ns = flight.render(time_s), round((1 + time_s) * SECOND)
-        pipeline.odometry.add(Pose(stamp_ns, view.world_from_body))
-        start = time.perf_counter()
-        pipeline.step(Frame(stamp_ns, view.image, flight.camera))
+def circle(laps):
+    """A closed path, so that a few rendered frames make a flight of any length."""
+    angle = 2 * math.pi * laps
+    position = np.array([2 + 0.5 * math.cos(angle), 0.5 * math.sin(angle), 1.2])
+    return rigid(rotation_from_vector(np.array([0, 0.05, 0.2 * math.sin(angle)])), position)
+
+
+FLIGHT = Flight(Size(640, 480), path=circle)
+
+
+def ours(case, config, frames):
+    """Calls for the next whole frame, and for the engine's next frame."""
+    pipeline = Pipeline(config, engine := open_engine(config))
+    small = [cv2.resize(frame, engine.spec.size) for frame in frames]
+    poses = [circle(index / LAP_FRAMES) for index in range(LAP_FRAMES)]
+    frame_numbers, engine_numbers = itertools.count(), itertools.count()
+
+    def whole():
+        number = next(frame_numbers)
+        stamp_ns = SECOND + number * SECOND // (6 * case.spacing)
+        pipeline.odometry.add(Pose(stamp_ns, poses[number % LAP_FRAMES]))
+        result = pipeline.step(Frame(stamp_ns, frames[number % LAP_FRAMES], FLIGHT.camera))
         pipeline.settle()
-        yield time.perf_counter() - start
+        return result.state == "metric"
+
+    def alone():
+        number = next(engine_numbers)
+        engine.infer(small[number % LAP_FRAMES])
+        if number % case.spacing == 0:
+            engine.keep()
+
+    return {"frame": whole, "engine": alone}
 
 
-def peer_frames(views):
-    flight = Flight(Size(640, 480))
-    return [flight.render(index / 6).image for index in range(views)]
+_calls = {}  # of the one rival in this process
 
 
-def peer_input(frames, size):
-    resized = np.stack([cv2.resize(frame, parse_size(size)) for frame in frames])
-    return resized.transpose(0, 3, 1, 2)[None].astype(np.float32, order="C") / np.float32(255)
+def enter(make, *arguments):
+    _calls.update(make(*arguments))
+    _calls["frame"]()
 
 
-def time_official(views, model, size, frames):
-    import torch
-
-    from tests.official import load_official, run_official
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    net, captured = load_official(model).to(device), peer_frames(views)
-    for _ in range(1 + frames):
+def take_turn(part, period):
+    """Each call's seconds and result, over whole keyframe periods."""
+    timed = []
+    while sum(seconds for seconds, _ in timed) < TURN_S or len(timed) % period:
         start = time.perf_counter()
-        with torch.autocast(
-            device, torch.bfloat16, enabled=device == "cuda"
-        ):  # as its own API does
-            run_official(net, torch.from_numpy(peer_input(captured, size)).to(device)).depth.cpu()
-        yield time.perf_counter() - start
+        result = _calls[part]()
+        timed.append((time.perf_counter() - start, result is True))
+    return timed
 
 
-def time_peers(size, out, frames):
-    import onnxruntime
-
-    session, captured = onnxruntime.InferenceSession(out / "peers.onnx"), peer_frames(1)
-    for _ in range(1 + frames):
-        start = time.perf_counter()
-        session.run(None, {"images": peer_input(captured, size)})
-        yield time.perf_counter() - start
-
-
-def export_peers(model, size, file):
-    """The official network as it is, with one view, for depth and confidence."""
-    import torch
-
-    from tests.official import load_official
-
-    class Network(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.net = load_official(model)
-
-        def forward(self, images):
-            output = self.net(images)
-            return output.depth, output.depth_conf
-
-    images = torch.from_numpy(peer_input(peer_frames(1), size))
-    with torch.no_grad():
-        network = Network().eval()
-        # Its table of patch positions is made by an operator that ONNX lacks, so make it first.
-        backbone = network.net.backbone.pretrained
-        table = backbone.position_getter(1, *(side // 14 for side in images.shape[-2:]), "cpu")
-        backbone.position_getter = lambda *_, **__: table
-        torch.onnx.export(
-            network, (images,), file, input_names=["images"], opset_version=18, dynamo=False
-        )
-
-
+@cache
 def work(folder, views, mode, size):
     """Multiplications and additions in a frame of ours: (live, each keyframe)."""
     import torch
@@ -142,107 +130,94 @@ def matrix_rate():
     from analog_depth_ros.engines.torch_runtime import best_device
     from analog_depth_ros.models.layers import Linear
 
-    dtype = torch.float16 if torch.cuda.is_available() else torch.float32
-    layer, x = (
-        Linear(2048, 2048).to(best_device(), dtype),
-        torch.rand(4096, 2048).to(best_device(), dtype),
-    )
+    dtype, side = (torch.float16, 16384) if torch.cuda.is_available() else (torch.float32, 2048)
+    with best_device():
+        layer, x = Linear(side, side, dtype=dtype), torch.rand(2 * side, side, dtype=dtype)
     seconds = []
     for _ in range(10):
         start = time.perf_counter()
         with torch.no_grad():
             float(layer(x)[0, 0])
         seconds.append(time.perf_counter() - start)
-    return 2 * 4096 * 2048**2 / min(seconds)
+    return 4 * side**3 / min(seconds)
 
 
-def peak_megabytes():
+def peak_megabytes(on_gpu):
+    if on_gpu:
+        import torch
+
+        return torch.cuda.memory_reserved() >> 20
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) // 1024
+
+
+def rivals(model, size, cases, out, on_gpu):
+    """Name -> how to make it, and for ours the case and the name of its peer."""
+    from analog_depth_ros.engines.export import export
+
+    frames = [FLIGHT.render(index / LAP_FRAMES).image for index in range(LAP_FRAMES)]
+    found, sides = {}, Size(*parse_size(size))
+    for name in cases:
+        case, peer = CASES[name], f"official-{CASES[name].views}"
+        config = Config(model=str(model), size=size, views=case.views, mode=case.mode)
+        if case.views == 1 and not on_gpu:
+            peers.export_official(model, sides, out / "peers.onnx")
+            found[peer := "peers-1"] = (peers.exported, out / "peers.onnx", frames[:1], sides), None
+        else:
+            found[peer] = (peers.official, model, frames[::5][: case.views], sides), None
+        if on_gpu:
+            configs = {"torch": config, "compiled": replace(config, compile=True)}
+        else:
+            export(config, out / name, "fp32")
+            configs = {"torch": config, "onnx": Config(engine=str(out / name), backend="onnx")}
+        for backend, each in configs.items():
+            found[f"{name} {backend}"] = (ours, case, each, frames), (case, peer)
+    return found
 
 
 @click.command()
 @click.option("--model", type=click.Path(exists=True, path_type=Path), help="A DA3 folder.")
 @click.option("--size", default="504x378")
-@click.option("--frames", default=15)
+@click.option("--turns", default=4)
 @click.option("--cases", default=",".join(CASES))
-@click.option(
-    "--out", default="runs/speed", type=click.Path(path_type=Path), help="Keeps the exports."
-)
-@click.option("--only", hidden=True)
-def main(model, size, frames, cases, out, only):
-    if only:
-        case, _, backend = only.partition(" ")
-        if case in CASES:
-            times = time_ours(case, backend, model, size, out, frames)
-        elif case == "peers-1":
-            times = time_peers(size, out, frames)
-        else:
-            times = time_official(int(case.split("-")[1]), model, size, frames)
-        print(json.dumps([list(itertools.islice(times, 1, None)), peak_megabytes()]))
-        return
+@click.option("--out", default="runs/speed", type=click.Path(path_type=Path), help="For exports.")
+def main(model, size, turns, cases, out):
+    import torch
 
-    from analog_depth_ros.engines.export import export
     from tests.official import write_random_checkpoint
 
-    model, cases = model or write_random_checkpoint(out / "random", "da3-small"), cases.split(",")
-    for case in (case for case in cases if not (out / case / "manifest.json").exists()):
-        export(
-            Config(model=str(model), size=size, views=CASES[case][0], mode=CASES[case][1]),
-            out / case,
-            "fp32",
-        )
-    if "single-1" in cases:
-        export_peers(model, size, out / "peers.onnx")
-
-    seconds, megabytes = defaultdict(list), {}
-    for case in cases:
-        views, _, _, peer = CASES[case]
-        # One view is a close race, so there the rivals take turns: a computer's speed drifts.
-        for name in (peer, f"{case} torch", f"{case} onnx") * (4 if views == 1 else 1):
-            count = max(3, frames // views) if name == peer else frames
-            words = (
-                "--model",
-                model,
-                "--size",
-                size,
-                "--out",
-                out,
-                "--frames",
-                str(count),
-                "--only",
-                name,
-            )
-            output = subprocess.check_output(
-                [sys.executable, "-m", "benchmarks.speed", *words], text=True
-            )
-            times, megabytes[name] = json.loads(output.splitlines()[-1])
-            seconds[name] += times
+    on_gpu = torch.cuda.is_available()
+    out.mkdir(parents=True, exist_ok=True)
+    model = model or write_random_checkpoint(out / "random", "da3-small")
+    found = rivals(model, size, cases.split(","), out, on_gpu)
+    pools = {name: ProcessPoolExecutor(1, get_context("spawn")) for name in found}
+    for entered in [pools[name].submit(enter, *maker) for name, (maker, _) in found.items()]:
+        entered.result()
+    parts, timed = ["frame", "engine"][: 1 + on_gpu], defaultdict(list)
+    for part, _, (name, (_, mine)) in itertools.product(parts, range(turns), found.items()):
+        period = mine[0].spacing if mine else 1
+        timed[part, name] += pools[name].submit(take_turn, part, period).result()
 
     rate = matrix_rate()
-    print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s")
-    print_row(
-        "Case",
-        "Mean (ms)",
-        "Median",
-        "99th percentile",
-        "Peak (MB)",
-        "Faster by",
-        "Share of matrix rate",
-    )
-    for name, times in seconds.items():
-        mean, versus = np.mean(times), ["", ""]
-        if (case := name.split()[0]) in CASES:
-            views, mode, spacing, peer = CASES[case]
-            live, keyframe = work(model, views, mode, size)
+    print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}: {rate / 1e9:.0f} GFLOP/s")
+    heads = "Mean (ms)", "Median", "99th percentile", "Peak (MB)", "Faster by", "Matrix rate"
+    print_row("Part", "Case", *heads, "In metres")
+    for (part, name), calls in timed.items():
+        times, metric = np.transpose(calls)
+        mean, versus = times.mean(), ["", "", ""]
+        if mine := found[name][1]:
+            case, peer = mine
+            live, keyframe = work(model, case.views, case.mode, size)
             versus = [
-                f"{np.mean(seconds[peer]) / mean:.2f}x",
-                f"{(live + keyframe / spacing) / mean / rate:.0%}",
+                f"{np.mean(timed[part, peer], 0)[0] / mean:.2f}x",
+                f"{(live + keyframe / case.spacing) / mean / rate:.0%}",
+                f"{metric.mean():.0%}" if part == "frame" else "",
             ]
         print_row(
+            part,
             name,
-            *(f"{1000 * value:.0f}" for value in (mean, *np.percentile(times, [50, 99]))),
-            megabytes[name],
+            *(f"{1000 * each:.{2 * on_gpu}f}" for each in (mean, *np.percentile(times, [50, 99]))),
+            pools[name].submit(peak_megabytes, on_gpu).result(),
             *versus,
         )
 
