@@ -178,9 +178,9 @@ def finetune(data: Sequence[str], out: Path, model: str, size: str, **options: A
 @click.option(
     "--patched",
     type=click.Choice(["live", "all"]),
-    default="live",
+    default="all",
     show_default=True,
-    help="The views that show the patch.",
+    help="The views that show the patch. One that has just appeared is in the live view alone.",
 )
 @attack_options
 @training_options
