@@ -1,6 +1,6 @@
 """AnalogDepth in small: does an adapter remove the error that real, unseen noise causes?
 
-    python -m benchmarks.distillation DATA --model MODEL --arms white,spectrum,bank,analog
+    python -m benchmarks.distillation DATA --model MODEL
 
 DATA holds the folders named below. The only real noise there lies over a scene that drifts a
 little, so this aligns those frames first; the product asks for a clamped camera instead.
@@ -22,15 +22,12 @@ from analog_depth_ros.arrays import Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.engines.choose import open_engine
 from analog_depth_ros.evaluate.evaluation import Evaluation, Run
-from analog_depth_ros.io.bank import RESIDUALS, Bank
-from analog_depth_ros.io.files import atomic
+from analog_depth_ros.io.bank import MANIFEST, RESIDUALS, Bank
 from analog_depth_ros.io.images import read_image
 from analog_depth_ros.io.sources import open_source
-from analog_depth_ros.sim.flight import Flight
 from analog_depth_ros.sim.noise import Link
-from analog_depth_ros.sim.record import record
-from analog_depth_ros.sim.scene import hall
 from analog_depth_ros.video.front import Front
+from benchmarks.rooms import write_rooms
 from benchmarks.stored import print_row, thinned
 from offline.noise.analysis import analyse
 
@@ -64,7 +61,8 @@ def align(frames: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return scene[30:-30, 40:-40], residuals[:, 30:-30, 40:-40]
 
 
-def prepare(data: Path, out: Path) -> None:
+def write_banks(data: Path, out: Path) -> None:
+    """Also prints how the real noise and the simulated link compare."""
     everything = []
     for name, (numbers, training) in PASSAGES.items():
         scene, residuals = align(
@@ -74,10 +72,6 @@ def prepare(data: Path, out: Path) -> None:
         residuals.tofile(out / name / RESIDUALS)
         Bank(out / name, *Size.of(scene), len(residuals), training).save()
         everything += list(residuals)
-    for seed in range(3):
-        if not (out / f"hall{seed}.mcap").exists():
-            with atomic(out / f"hall{seed}.mcap") as partial:
-                record(partial, Flight(Size(448, 336), hall(seed)), 40, 3)
     link = Link()
     simulated = np.stack([link(scene) for _ in range(100)]).astype(np.float32)
     print_row(
@@ -141,14 +135,18 @@ def drifts(data: Path, config: Config, adapter: Path) -> list[float]:
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--model", required=True)
-@click.option("--arms", default="white,spectrum,bank,analog", help="Noises to train with.")
+@click.option(
+    "--arms", default="white,spectrum,bank,analog,analog+bank", help="Noises to train with."
+)
 @click.option("--size", default="224x168")
 @click.option("--every", default=1, help="Score every nth frame of the unseen scene.")
 @click.option("--out", default="runs/distillation", type=click.Path(path_type=Path))
 @click.argument("training", nargs=-1, type=click.UNPROCESSED)
 def main(data, model, arms, size, every, out, training):
     """Further options go to `python -m offline distill`."""
-    prepare(data, out)
+    write_rooms(out / "rooms", [data / each for each in TRAINING])
+    if not (out / "test" / MANIFEST).exists():
+        write_banks(data, out)
     (folder := out / Path(model).name).mkdir(exist_ok=True)
     config = Config(model=model, size=size)
     base = scores(data, out, config, every, folder / "pretrained.json")
@@ -163,7 +161,7 @@ def main(data, model, arms, size, every, out, training):
     )
     for arm in ["pretrained", *filter(None, arms.split(","))]:
         if not (folder / f"{arm}.json").exists():
-            footage = [*(data / name for name in TRAINING), *sorted(out.glob("hall*.mcap"))]
+            footage = [*(data / each for each in TRAINING), *sorted(out.glob("rooms/*.mcap"))]
             options = (
                 "--model",
                 model,

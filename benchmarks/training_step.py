@@ -35,7 +35,7 @@ def plain_step_seconds(folder, spec, steps, accelerator):
             with torch.no_grad():
                 target = teacher(clean, ref_view_strategy="first").depth
             found = student(clean + 0.1 * torch.randn_like(clean), ref_view_strategy="first").depth
-        loss = losses.distillation(found.float(), target.float())
+        loss = losses.distillation(found.float(), target.float()).mean()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

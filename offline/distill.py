@@ -8,7 +8,6 @@ import numpy as np
 import peft
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from analog_depth_ros.engines.engine import Spec
 from analog_depth_ros.errors import UserError
@@ -19,6 +18,7 @@ from analog_depth_ros.models.base import DepthModel
 from analog_depth_ros.models.load import Weights
 from analog_depth_ros.sim.noise import make_noise
 from offline import losses
+from offline.augment import varied
 from offline.datasets.clip import Clip, Moments
 from offline.datasets.splits import split
 from offline.training import Batch, Job, batch_of
@@ -35,8 +35,9 @@ class Recipe:
     stride: int = 0  # frames between views; 0 is the runtime's spacing
     posed: bool = False  # flights give no poses to the network, so by default training gives none
     relative: bool = True  # each sample's loss is over its mean depth
-    augment: bool = True  # mirrored, zoomed and tinted, so that a little footage goes further
-    clean_share: float = 0.3  # of the views, so that clean pictures stay as they were
+    augment: bool = True  # so that a little footage and a small bank go further
+    clean_share: float = 0.25  # of the windows, so that clean pictures stay as they were
+    clean_weight: float = 3.0  # of such a window in the loss
 
 
 class Distillation(Job):
@@ -69,11 +70,16 @@ class Distillation(Job):
         self._validation: list[Batch] = []
 
     def sample(self, moment: int, seed: int) -> Batch:
-        return self._window(*self.training_set[moment], seed, self.recipe.posed)
+        sample = self._window(*self.training_set[moment], seed, self.recipe.posed)
+        random = np.random.default_rng(seed)
+        if self.recipe.augment:
+            sample["images"] = varied(sample["images"], random)
+        return sample | {"spared": torch.tensor(random.random() < self.recipe.clean_share)}
 
     def _window(self, clip: Clip, live: int, seed: int, posed: bool) -> Batch:
         numbers = clip.window(live, self.spec.views, clip.stride(self.recipe.stride))
         sample = {"images": clip.images(numbers), "seed": torch.tensor(seed)}
+        sample["spared"] = torch.tensor(False)
         if posed and clip.poses is not None:
             # As the official code does: from the first view, with the median distance as the unit.
             poses = inverse(clip.poses[numbers]) @ clip.poses[numbers[0]]
@@ -84,15 +90,14 @@ class Distillation(Job):
         return sample
 
     def prepare(self, batch: Batch) -> Batch:
-        clean, noisy = batch["images"] / 255, []
+        clean, noisy, noise = batch["images"] / 255, [], self.noises[self.training]
         for views, seed in zip(clean, batch["seed"].tolist(), strict=True):
             generator = torch.Generator(clean.device).manual_seed(seed)
-            if self.training and self.recipe.augment:
-                views.copy_(_varied(views, generator))
-            draws = torch.rand(len(views), 1, 1, 1, generator=generator, device=clean.device)
-            spared = draws < self.recipe.clean_share * self.training
-            noisy.append(torch.where(spared, views, self.noises[self.training](views, generator)))
-        return batch | {"images": clean, "noisy": torch.stack(noisy)}
+            # A recorded band of snow could have fallen on any other lines.
+            lines = seed % self.spec.size.height * (self.training and self.recipe.augment)
+            noisy.append(noise(views.roll(lines, -2), generator).roll(-lines, -2))
+        spared = batch["spared"].reshape(-1, 1, 1, 1, 1)
+        return batch | {"images": clean, "noisy": torch.where(spared, clean, torch.stack(noisy))}
 
     def _cameras(self, batch: Batch) -> tuple[Tensor, ...]:
         return (batch["poses"], batch["intrinsics"]) if "poses" in batch else ()
@@ -118,7 +123,8 @@ class Distillation(Job):
         return student / unit, teacher / unit
 
     def forward(self, batch: Batch) -> Tensor:
-        return losses.distillation(*self._pair(batch, self._teacher(batch)))
+        weights = torch.where(batch["spared"], self.recipe.clean_weight, 1)
+        return (weights * losses.distillation(*self._pair(batch, self._teacher(batch)))).mean()
 
     def validate(self, device: torch.device) -> float:
         """The drift: how far held-out noise moves held-out frames' depth from the teacher's."""
@@ -136,16 +142,3 @@ class Distillation(Job):
             self.model.save_pretrained(str(scratch), save_embedding_layers=False)
             record_base(scratch, self.weights.name, self.weights.base_sha256)
             (scratch / "README.md").unlink(missing_ok=True)  # peft's empty model card
-
-
-def _varied(views: Tensor, generator: torch.Generator) -> Tensor:
-    """(V, 3, H, W), all changed alike, so that they still show one scene through one lens."""
-    mirror, zoom, gain, gamma, *tint = torch.rand(
-        7, generator=generator, device=views.device
-    ).tolist()
-    reach = 1 - 0.35 * zoom
-    theta = views.new_tensor([[reach if mirror < 0.5 else -reach, 0, 0], [0, reach, 0]])
-    grid = F.affine_grid(theta.expand(len(views), 2, 3), list(views.shape), align_corners=False)
-    views = F.grid_sample(views, grid, padding_mode="border", align_corners=False)
-    colour = (0.7 + 0.8 * gain) * (0.9 + 0.2 * views.new_tensor(tint)[:, None, None])
-    return torch.clamp(colour * views ** (0.6 + 0.7 * gamma), 0, 1)

@@ -15,12 +15,12 @@ def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def distillation(student: Tensor, teacher: Tensor) -> Tensor:
-    """L1 of the depth, plus L1 of its differences along x and along y. Sky is left out."""
+    """(B,): L1 of the depth, plus L1 of its differences along x and y. Sky is left out."""
     known = student.isfinite() & teacher.isfinite()
     gap = torch.where(known, student - teacher, 0)
     along_x = masked_mean(gap.diff(dim=-1).abs(), known[..., 1:] & known[..., :-1])
     along_y = masked_mean(gap.diff(dim=-2).abs(), known[..., 1:, :] & known[..., :-1, :])
-    return (masked_mean(gap.abs(), known) + along_x + along_y).mean()
+    return masked_mean(gap.abs(), known) + along_x + along_y
 
 
 def _known(found: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 YUV_FROM_RGB = torch.tensor(
     [[0.299, 0.587, 0.114], [-0.147, -0.289, 0.436], [0.615, -0.515, -0.100]]
 )
+TO_YUV_AND_BACK = torch.stack([YUV_FROM_RGB, YUV_FROM_RGB.inverse()])
 LINES, SAMPLES = 240, 320  # what a field resolves, whatever size it is shown at
 
 
@@ -37,10 +38,10 @@ def analog_link(images: Tensor, generator: torch.Generator, strength: float = 1.
     grid = grid + F.pad(shift[:, 0, ..., None], (0, 1))
     torn = F.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
 
-    to_yuv = YUV_FROM_RGB.to(device)
+    to_yuv, to_rgb = TO_YUV_AND_BACK.to(device, non_blocking=True)
     luma, chroma = torch.einsum("ij,bjhw->bihw", to_yuv, torn).split([1, 2], 1)
     luma = luma * (1 + 0.06 * strength * field(1, 1, 1)) + 0.03 * weak * field(1, 30, 1)
-    luma = torch.lerp(luma, luma.new_tensor(0.5), 0.45 * bands)
+    luma = luma + 0.45 * bands * (0.5 - luma)
     luma = luma + (0.008 * strength + 0.04 * weak + 0.25 * bands) * field(1, LINES, SAMPLES)
 
     hue = 2 * math.pi * uniform()
@@ -49,4 +50,4 @@ def analog_link(images: Tensor, generator: torch.Generator, strength: float = 1.
     chroma = chroma + burst + (0.02 * weak + 0.07 * bands) * field(2, LINES, SAMPLES // 4)
     chroma = chroma * (1 - happens(0.12))  # a receiver drops the colour when its burst is weak
     yuv = torch.cat([luma, chroma], 1)
-    return torch.einsum("ij,bjhw->bihw", to_yuv.inverse(), yuv).clamp(0, 1)
+    return torch.einsum("ij,bjhw->bihw", to_rgb, yuv).clamp(0, 1)

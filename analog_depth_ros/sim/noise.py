@@ -64,11 +64,13 @@ class Residuals:
         picks = torch.randint(
             len(self._indices), images.shape[:1], generator=generator, device=images.device
         )
-        return (images + self.take(picks.tolist()).to(images.device) / 255).clamp(0, 1)
+        residuals = self.take(picks.tolist()).to(images.device, non_blocking=True)
+        return (images + residuals / 255).clamp(0, 1)
 
     def white(self, images: Tensor, generator: torch.Generator) -> Tensor:
         noise = torch.randn(images.shape, generator=generator, device=images.device)
-        return (images + noise * self._variance.sqrt().to(noise)).clamp(0, 1)
+        self._variance = self._variance.to(noise)
+        return (images + noise * self._variance.sqrt()).clamp(0, 1)
 
     def spectrum(self, images: Tensor, generator: torch.Generator) -> Tensor:
         white = torch.randn(images.shape, generator=generator, device=images.device)

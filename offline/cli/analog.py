@@ -84,7 +84,7 @@ def distill(
     spec = describe(model, weights, config)
     clips = open_clips(clean, spec.size, with_poses=recipe.posed)
     job = Distillation(weights, model, spec, clips, recipe, options["seed"])
-    plan = schedule(options, accelerator, 2000, 4, 1e-4 if paper else 5e-4, 10 * job.moments)
+    plan = schedule(options, accelerator, 2000, 4, 1e-4 if paper else 1e-3, 10 * job.moments)
     about = {"footage": [(clip.name, len(clip)) for clip in clips]} | asdict(spec) | asdict(recipe)
     history = train(job, plan, accelerator, out, about)
     if accelerator.is_main_process:

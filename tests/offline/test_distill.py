@@ -73,7 +73,7 @@ def test_only_the_backbones_attention_changes_and_merged_equals_unmerged(
         for name, tensor in trained.items()
         if "lora_" not in name
     }
-    assert all(torch.equal(frozen[name], tensor) for name, tensor in before.items())
+    assert all(torch.equal(frozen[name].cpu(), tensor) for name, tensor in before.items())
 
     images = torch.rand(1, 2, 3, 56, 56)
     plain, unmerged = (
@@ -89,7 +89,10 @@ def test_the_best_adapter_is_kept_and_not_the_last(flight_bag, tiny_dpt, tmp_pat
 
     def validate(job, device):
         seen.append(
-            {name: each.clone() for name, each in peft.get_peft_model_state_dict(job.model).items()}
+            {
+                name: each.cpu().clone()
+                for name, each in peft.get_peft_model_state_dict(job.model).items()
+            }
         )
         return next(scores)
 
