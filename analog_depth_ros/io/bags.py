@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from mcap.writer import MCAP0_MAGIC
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
@@ -16,6 +15,7 @@ from analog_depth_ros.errors import UserError, explained
 from analog_depth_ros.frames import SECOND, Frame
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.geometry.poses import Pose
+from analog_depth_ros.io import db3, mcap
 from analog_depth_ros.io.decode import camera_of, frame_of, is_depth, pose_of
 from analog_depth_ros.io.encode import (
     CAMERA_INFO,
@@ -25,7 +25,6 @@ from analog_depth_ros.io.encode import (
     OUTPUT_TOPICS,
     POSE,
 )
-from analog_depth_ros.io.mcap import salvage
 
 TELLTALES = "depth/confidence", "relative/image", "relative/points", "preview"
 LOOK_AHEAD_NS = SECOND // 10  # in flight too, odometry keeps arriving while the network runs
@@ -35,11 +34,9 @@ class Bag:
     def __init__(self, path: Path, files: list[Path]) -> None:
         self.path = path
         self._stack = ExitStack()
-        self.cut_off = [
-            file for file in files if file.suffix.lower() == ".mcap" and _lacks_end(file)
-        ]
+        self.cut_off: list[Path] = []
         with self._reading():
-            files = [self._salvaged(file) if file in self.cut_off else file for file in files]
+            files = [self._readable(file) for file in files]
             reader = AnyReader(files, default_typestore=get_typestore(Stores.ROS2_JAZZY))
             self._reader = self._stack.enter_context(reader)
         self._topics = {name: info for name, info in reader.topics.items() if info.msgcount}
@@ -47,10 +44,19 @@ class Bag:
     def close(self) -> None:
         self._stack.close()
 
-    def _salvaged(self, file: Path) -> Path:
-        copy = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "salvaged.mcap"
-        salvage(file, copy)
-        return copy
+    def _readable(self, file: Path) -> Path:
+        storage = {".mcap": mcap, ".db3": db3}.get(file.suffix.lower())
+        if storage is None:
+            return file
+        # Under a plain name: the reader puts paths into URIs, where `#`, `?` and `%` have meanings.
+        plain = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "bag"
+        plain = plain.with_suffix(file.suffix.lower())
+        if storage.is_cut_off(file):
+            self.cut_off.append(file)
+            storage.salvage(file, plain)
+        else:
+            plain.symlink_to(file.resolve())
+        return plain
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -155,9 +161,3 @@ class Bag:
         image = self.image_topic(config.image_topic)
         info = None if config.calibration else self.info_topic(config.camera_info_topic, image)
         return image, info, self.odometry_topic(config.odometry) if with_odometry else None
-
-
-def _lacks_end(file: Path) -> bool:
-    with file.open("rb") as stream:
-        stream.seek(max(0, file.stat().st_size - len(MCAP0_MAGIC)))
-        return bool(stream.read() != MCAP0_MAGIC)

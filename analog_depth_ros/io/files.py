@@ -30,7 +30,7 @@ def atomic(file: Path) -> Iterator[Path]:
     partial = file.with_name(f".partial-{file.name}")
     try:
         yield partial
-        os.replace(partial, file)
+        _publish(partial, file)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -41,7 +41,15 @@ def staged(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         yield Path(scratch)
         for file in Path(scratch).iterdir():
-            os.replace(file, folder / file.name)
+            _publish(file, folder / file.name)
+
+
+def _publish(partial: Path, file: Path) -> None:
+    """With a new file's usual permissions: safetensors lets only the owner read its files."""
+    mask = os.umask(0o077)
+    os.umask(mask)
+    partial.chmod(0o666 & ~mask)
+    os.replace(partial, file)
 
 
 def sha256(file: Path) -> str:

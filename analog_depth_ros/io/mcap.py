@@ -1,4 +1,4 @@
-"""Writing MCAP files that ROS 2 and Foxglove open."""
+"""Writing MCAP files that ROS 2 and Foxglove open, and mending those that lost their end."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
-from mcap.writer import CompressionType, Writer
+from mcap.writer import MCAP0_MAGIC, CompressionType, Writer
 from rosbags.typesys import Stores, get_typestore
 
 from analog_depth_ros.errors import UserError
@@ -37,6 +37,12 @@ class McapWriter:
     def close(self) -> None:
         with self._stream:
             self._writer.finish()
+
+
+def is_cut_off(file: Path) -> bool:
+    with file.open("rb") as stream:
+        stream.seek(max(0, file.stat().st_size - len(MCAP0_MAGIC)))
+        return bool(stream.read() != MCAP0_MAGIC)
 
 
 def salvage(file: Path, copy: Path) -> None:

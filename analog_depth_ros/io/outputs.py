@@ -1,5 +1,6 @@
 """Where `run` puts its results. The suffix of the path picks the form."""
 
+import errno
 import json
 import os
 import sys
@@ -58,7 +59,7 @@ class FolderOutput:
         elif any((folder / name).exists() for name in ("depth", "relative", "camera_info.yaml")):
             raise UserError(f"{folder} holds data that no run wrote. Choose another output.")
         folder.mkdir(exist_ok=True)
-        self._log = (folder / "frames.jsonl").open("w", buffering=1)
+        self._log = (folder / "frames.jsonl").open("wb", buffering=0)
         self._camera: Camera | None = None
 
     def write(self, result: Result, ms: float) -> None:
@@ -80,7 +81,10 @@ class FolderOutput:
             "scale_sigma": result.scale_sigma and round(result.scale_sigma, 4),
             "ms": round(ms, 2),
         }
-        self._log.write(json.dumps(line) + "\n")
+        data, start = f"{json.dumps(line)}\n".encode(), self._log.tell()
+        if self._log.write(data) < len(data):
+            self._log.truncate(start)  # half a line would make the whole file unreadable
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def close(self) -> None:
         self._log.close()

@@ -1,4 +1,5 @@
 import shutil
+import sqlite3
 from contextlib import closing
 from fractions import Fraction
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 from rosbags import rosbag1, rosbag2
+from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from analog_depth_ros.config import Config
@@ -121,6 +123,42 @@ def test_a_bag_that_lost_power_gives_what_it_has(flight_bag, tmp_path):
     file = shutil.copy(flight_bag, tmp_path / "cut.mcap")
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     assert 3 <= len(frames_before_the_error(file, "cut off")) < 12
+
+
+@pytest.fixture
+def db3(flight_bag, tmp_path):
+    with AnyReader([flight_bag]) as reader, rosbag2.Writer(tmp_path / "bag", version=8) as writer:
+        links = {
+            link.id: writer.add_connection(link.topic, link.msgtype, typestore=reader.typestore)
+            for link in reader.connections
+        }
+        for link, stamp_ns, data in reader.messages():
+            writer.write(links[link.id], stamp_ns, data)
+    return tmp_path / "bag/bag.db3"
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5001, 0.9])
+def test_a_db3_that_lost_its_end_gives_its_whole_frames(db3, flight_bag, share):
+    db3.write_bytes(cut := db3.read_bytes()[: int(db3.stat().st_size * share)])
+    frames = frames_before_the_error(db3.parent, "bag.db3 is cut off")
+    assert len(frames) == pytest.approx(12 * share, abs=1.5)
+    for found, expected in zip(frames, frames_of(flight_bag), strict=False):
+        np.testing.assert_array_equal(found.image, expected.image)
+    assert db3.read_bytes() == cut
+
+
+def test_a_db3_keeps_the_frames_that_are_only_in_its_log(db3, tmp_path):
+    with closing(sqlite3.connect(db3, isolation_level=None)) as live:
+        live.execute("PRAGMA journal_mode = WAL")
+        live.execute(
+            "INSERT INTO messages SELECT id + 999, topic_id, timestamp + 5e9, data FROM messages"
+        )
+        left = shutil.copytree(db3.parent, tmp_path / "left")
+    assert len(frames_before_the_error(left, "cut off")) == 24
+
+
+def test_a_db3_opens_under_any_name(db3, tmp_path):
+    assert len(frames_of(db3.parent.rename(tmp_path / "flight #2? 100%41"))) == 12
 
 
 def test_several_cameras_need_a_choice(tmp_path):
