@@ -166,9 +166,10 @@ def train(
                 history.validations.append(
                     (len(history.losses), job.eval().validate(accelerator.device))
                 )
-            if history.best == history.validations[-1]:
-                job.save(folder)
-            checkpoint.save(history)
+            with saving_to(folder):
+                if history.best == history.validations[-1]:
+                    job.save(folder)
+                checkpoint.save(history)
         accelerator.wait_for_everyone()
 
     if not history.validations:
@@ -211,6 +212,11 @@ def train(
         ) == 0 or step + 1 == schedule.steps:
             validate()
     return history
+
+
+def saving_to(folder: Path) -> AbstractContextManager[None]:
+    """safetensors reports a full disk with an error of its own."""
+    return explained(f"Cannot write to {folder}", SafetensorError)
 
 
 def _attention_for(accelerator: Accelerator) -> AbstractContextManager[Any]:

@@ -12,38 +12,25 @@ import click
 
 from analog_depth_ros.cli.options import PATH, configured, overwrite_option, source_argument
 from analog_depth_ros.config import Config
-from analog_depth_ros.errors import UserError
+from analog_depth_ros.errors import UserError, deferred
 from analog_depth_ros.io.files import atomic, claim
 
 if TYPE_CHECKING:
     from analog_depth_ros.arrays import Array
-    from analog_depth_ros.io.sources import Source
-
-
-def _readable(source: "Source") -> "Source":
-    """These measurements need no whole recording, so damage only ends it, with a note."""
-    from analog_depth_ros.io.sources import until_error
-
-    damage: list[UserError] = []
-
-    def note() -> None:
-        for error in damage:
-            click.echo(error, err=True)
-
-    click.get_current_context().call_on_close(note)
-    return until_error(source, damage)
 
 
 @contextmanager
-def _images(name: str, config: Config, most: int) -> Iterator[Iterator["Array"]]:
+def _images(
+    name: str, config: Config, most: int, damage: list[UserError]
+) -> Iterator[Iterator["Array"]]:
     """About `most` frames, spread over the recording, less those without a picture."""
     from tqdm import tqdm
 
-    from analog_depth_ros.io.sources import open_recording
+    from analog_depth_ros.io.sources import open_recording, until_error
     from analog_depth_ros.video.signal import SignalCheck
 
     with open_recording(name, replace(config, odometry="none")) as opened:
-        source = _readable(opened)
+        source = until_error(opened, damage)
         frames = tqdm(source.frames, total=source.count, unit="frame", disable=None)
         check, stride = SignalCheck(config.freeze_timeout), max(1, (source.count or 0) // most)
         chosen = islice(frames, 0, None, stride)
@@ -70,11 +57,12 @@ def calibrate(source: str, out: Path, board: str, overwrite: bool, config: Confi
             f"--board counts inner corners, at least 3 each way, like 9x6; not {board!r}."
         )
     claim(out, overwrite, [Path(source)])
-    with _images(source, config, most=150) as images:
+    with deferred() as damage, _images(source, config, 150, damage) as images:
         fit = fit_lens(images, Size(*map(int, match.groups())))
-    summary = f"reprojection error {fit.error_px:.3f} px over {len(fit.errors_px)} views"
-    write_calibration(out, fit.camera, summary)
-    click.echo(f"Wrote {out}: {fit.camera.model}, focal length {fit.camera.fx:.1f} px, {summary}.")
+        camera = fit.camera
+        summary = f"reprojection error {fit.error_px:.3f} px over {len(fit.errors_px)} views"
+        write_calibration(out, camera, summary)
+        click.echo(f"Wrote {out}: {camera.model}, focal length {camera.fx:.1f} px, {summary}.")
 
 
 @click.command()
@@ -88,11 +76,12 @@ def mask(source: str, out: Path, overwrite: bool, config: Config) -> None:
     from analog_depth_ros.video.masks import propose_mask
 
     claim(out, overwrite, [Path(source)])
-    with _images(source, config, most=400) as images:
+    with deferred() as damage, _images(source, config, 400, damage) as images:
         valid = propose_mask(images)
-    with atomic(out) as partial:
-        partial.write_bytes(encode(valid, ".png"))
-    click.echo(f"Wrote {out}: {(valid == 0).mean():.1%} is masked (black). Look at it before use.")
+        with atomic(out) as partial:
+            partial.write_bytes(encode(valid, ".png"))
+        share = (valid == 0).mean()
+        click.echo(f"Wrote {out}: {share:.1%} is masked (black). Look at it before use.")
 
 
 @click.command()
@@ -100,13 +89,13 @@ def mask(source: str, out: Path, overwrite: bool, config: Config) -> None:
 @configured("lens", "pose", "bag")
 def latency(source: str, config: Config) -> None:
     """Measure the capture delay from a recording with odometry."""
-    from analog_depth_ros.io.sources import open_recording
+    from analog_depth_ros.io.sources import open_recording, until_error
     from analog_depth_ros.scale.latency import find_latency
 
-    with open_recording(source, config) as opened:
+    with deferred() as damage, open_recording(source, config) as opened:
         if not opened.has_odometry:
             raise UserError(
                 f"{source} is no recording with odometry. Use a bag, or --odometry FILE."
             )
-        seconds, error = find_latency(_readable(opened).events, config)
-    click.echo(f"capture_latency: {round(seconds, 3) + 0.0:.3f}  # seconds, +/- {error:.3f}")
+        seconds, error = find_latency(until_error(opened, damage).events, config)
+        click.echo(f"capture_latency: {round(seconds, 3) + 0.0:.3f}  # seconds, +/- {error:.3f}")

@@ -85,9 +85,6 @@ def evaluate(
     from analog_depth_ros.evaluate.report import cell, write_report
     from analog_depth_ros.evaluate.sections import sections
 
-    evaluation = Evaluation(
-        source, list(dict.fromkeys(cap)) or [configs[0].max_range], depth_topic, pass_views
-    )
     runs = [
         Run(
             _name(config, configs) + (f", {kind} noise" if kind != "none" else ""),
@@ -106,22 +103,22 @@ def evaluate(
         against = open_reference(
             reference, _for_reference(configs[0], reference), matcher, min_inliers, pass_views
         )
-    outcomes = []
-    for run in runs:
-        swept = {"sweep": evaluation.sweep(run, counts)} if counts else {}
-        outcomes.append(evaluation.score(run, against))
-        summary = outcomes[-1].summary
-        summary |= swept
-        metric, aligned = (cell(summary[kind]["abs_rel"]) for kind in ("metric", "aligned"))
-        click.echo(
-            f"{run.name}: coverage {summary['coverage']:.0%}, AbsRel {metric} in metres "
-            f"and {aligned} aligned, consistency {cell(summary['consistency'])}"
-        )
-        numbers = {"source": source, "runs": [outcome.summary for outcome in outcomes]}
-        write_report(out, f"Evaluation of {source}", list(sections(outcomes)), numbers)
-    click.echo(f"Wrote {out / 'report.html'} and {out / 'metrics.json'}")
-    if evaluation.damage:
-        raise evaluation.damage[0]
+    outcomes, caps_m = [], list(dict.fromkeys(cap)) or [configs[0].max_range]
+    with deferred() as damage:
+        evaluation = Evaluation(source, caps_m, depth_topic, pass_views, damage)
+        for run in runs:
+            swept = {"sweep": evaluation.sweep(run, counts)} if counts else {}
+            outcomes.append(evaluation.score(run, against))
+            summary = outcomes[-1].summary
+            summary |= swept
+            metric, aligned = (cell(summary[kind]["abs_rel"]) for kind in ("metric", "aligned"))
+            click.echo(
+                f"{run.name}: coverage {summary['coverage']:.0%}, AbsRel {metric} in metres "
+                f"and {aligned} aligned, consistency {cell(summary['consistency'])}"
+            )
+            numbers = {"source": source, "runs": [outcome.summary for outcome in outcomes]}
+            write_report(out, f"Evaluation of {source}", list(sections(outcomes)), numbers)
+        click.echo(f"Wrote {out / 'report.html'} and {out / 'metrics.json'}")
 
 
 def _with_adapters_model(configs: list[Config]) -> list[Config]:

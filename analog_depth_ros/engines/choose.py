@@ -80,11 +80,9 @@ def _from_bundle(config: Config) -> Engine:
                 f"{bundle.folder} was exported with {name} {built}, not {asked}. "
                 f"Leave {name} unset, or export again."
             )
-    if (
-        config.model not in ("", bundle.spec.model)
-        or config.adapter
-        or (config.model and Path(config.model).is_dir())
-    ):
+    named = config.model not in ("", bundle.spec.model) or config.adapter
+    local = config.model and Path(config.model).is_dir()
+    if (named or local) and config.backend != "torch":  # which checks the weights as it loads them
         bundle_weights(bundle, config)
     return _open(bundle, _backend(bundle, config.backend), config)
 

@@ -18,7 +18,7 @@ from analog_depth_ros.engines.quantise import quantise, recording_peaks
 from analog_depth_ros.engines.torch_runtime import describe, torch_engine
 from analog_depth_ros.engines.trace import Traced, trace
 from analog_depth_ros.engines.verify import replay
-from analog_depth_ros.io.files import sha256
+from analog_depth_ros.io.files import sha256, staged
 from analog_depth_ros.models.load import Weights
 from analog_depth_ros.sim.flight import Flight
 
@@ -46,12 +46,12 @@ def export(
         with recording_peaks(model) as peaks:
             deque(replay(engine, pictures), maxlen=0)
         quantise(model, peaks)
-    folder.mkdir(parents=True, exist_ok=True)
-    np.savez(folder / REFERENCE, images=images, depth=depth, confidence=confidence)
-
     stages = trace(model, spec, precision, fused if attention == "fused" else explicit)
-    for name, traced in stages.items():
-        onnx.save(to_onnx(traced), folder / f"{name}.onnx")
+    folder.mkdir(parents=True, exist_ok=True)
+    with staged(folder) as scratch:  # so that a failed export leaves an earlier bundle whole
+        np.savez(scratch / REFERENCE, images=images, depth=depth, confidence=confidence)
+        for name, traced in stages.items():
+            onnx.save(to_onnx(traced), scratch / f"{name}.onnx")
     files = [REFERENCE, *(f"{name}.onnx" for name in stages)]
     bundle = Bundle(
         folder=folder,

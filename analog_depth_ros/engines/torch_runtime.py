@@ -57,7 +57,7 @@ def _weights_as_constants() -> AbstractContextManager[None]:
     """Lets the compiler fold them, and lay them out for its kernels: a tenth faster."""
     from torch._inductor import config
 
-    freezing: AbstractContextManager[None] = config.patch(freezing=True)  # type: ignore[attr-defined]
+    freezing: AbstractContextManager[None] = config.patch(freezing=True)
     return freezing
 
 

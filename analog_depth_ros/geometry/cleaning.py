@@ -22,8 +22,10 @@ def unreliable(depth: Array, confidence: Array, masked: Array | None) -> Array:
     if typical > 1:
         # A network is least sure of thin and near things, and those are what a drone hits.
         side = 2 * max(1, round(depth.shape[1] * THIN_SHARE / 4)) + 1  # at half size
-        behind = cv2.morphologyEx(depth[::2, ::2], cv2.MORPH_CLOSE, np.ones((side, side), "u1"))
-        behind = cv2.resize(behind / EDGE_STEP, Size.of(depth), interpolation=cv2.INTER_NEAREST)
+        closed: Array = cv2.morphologyEx(
+            depth[::2, ::2], cv2.MORPH_CLOSE, np.ones((side, side), "u1")
+        )
+        behind = cv2.resize(closed / EDGE_STEP, Size.of(depth), interpolation=cv2.INTER_NEAREST)
         near = depth < NEAR_SHARE * middle(depth[::8, ::8])
         bad |= ~near & (confidence < 1 + LOW_CONFIDENCE * (typical - 1)) & (behind < depth)
     return bad if masked is None else bad | masked

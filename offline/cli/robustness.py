@@ -249,6 +249,7 @@ def study(
     from offline.datasets.splits import split
     from offline.finetune import FineTuning, open_student
     from offline.study import write_study
+    from offline.training import saving_to
 
     config, accelerator = (
         _sized(Config(model=model, size=size), options),
@@ -261,7 +262,10 @@ def study(
     ):
         (out / "zero-shot").mkdir(parents=True, exist_ok=True)
         student = open_student(model, training[0].camera.size, options["seed"])
-        FineTuning(student, training, options["cap"], accelerator.device).save(out / "zero-shot")
+        with saving_to(out):
+            FineTuning(student, training, options["cap"], accelerator.device).save(
+                out / "zero-shot"
+            )
     # Starting from the zero-shot model, so that its scale and shift are fitted only once.
     accelerator.wait_for_everyone()
     for name, start in ("dpt", str(out / "zero-shot")), ("fcrn", baseline):

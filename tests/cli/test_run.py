@@ -1,4 +1,6 @@
 import json
+import re
+import resource
 import signal
 import subprocess
 import sys
@@ -9,8 +11,10 @@ import pytest
 from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
 
+from analog_depth_ros.config import Config
 from analog_depth_ros.io.calibration import read_calibration
 from analog_depth_ros.io.images import encode
+from analog_depth_ros.io.sources import open_source, until_error
 from analog_depth_ros.io.video import video_frames
 from analog_depth_ros.models import load
 from helpers import SMALL, picture, refuse, succeed
@@ -145,6 +149,45 @@ def test_a_signal_leaves_outputs_that_open(bundle, pictures, tmp_path, number):
     assert (
         in_bag == len(lines_of(tmp_path / "out")) == len(list(video_frames(tmp_path / "out.mp4")))
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "room"), [("out", 40_000), ("out.mcap", 3_000_000), ("out.mp4", 30_000)]
+)
+def test_a_full_disk_gives_one_message_and_outputs_that_open(
+    bundle, pictures, tmp_path, name, room
+):
+    """A limit on the size of files refuses writes as a full disk does, and needs no root."""
+    for index in range(3, 3000):  # most are rejected, which is quick
+        (pictures / f"{index}.png").symlink_to(pictures / f"{index % 3 * (name != 'out')}.png")
+    out = tmp_path / name
+    ended = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "analog_depth_ros",
+            "run",
+            pictures,
+            "--engine",
+            bundle.folder,
+            "--out",
+            out,
+        ],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        capture_output=True,
+        text=True,
+    )
+    assert ended.returncode == 1
+    assert "Traceback" not in ended.stderr
+    assert re.match("Error: .*(File too large|No space left)", ended.stderr.splitlines()[-1])
+    if name == "out":
+        assert len(lines_of(out)) > 100
+        assert np.load(out / "relative/0.000000.npy").shape == SMALL[::-1]
+    else:
+        config, kept = Config(image_topic="preview"), []
+        with open_source(str(out), config) as source:
+            kept += until_error(source, []).frames
+        assert len(kept) > 5
 
 
 def test_only_the_demo_falls_back_and_it_says_so(tiny_dpt, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import resource
 import socket
 import subprocess
 import sys
@@ -151,6 +152,22 @@ def test_an_adapter_names_its_model_and_refuses_another(adapter, random_da3, tin
         open_engine(Config(adapter=str(adapter), model=str(tiny_dpt)))
     with pytest.raises(UserError, match="not an adapter"):
         open_engine(Config(adapter=str(tiny_dpt)))
+
+
+def test_other_users_can_read_an_adapter_as_they_can_any_new_file(adapter, tmp_path):
+    (usual := tmp_path / "usual").touch()
+    assert {file.stat().st_mode for file in adapter.iterdir()} == {usual.stat().st_mode}
+
+
+def test_a_full_disk_gives_one_message_and_leaves_no_half_files(flight_bag, tiny_dpt, tmp_path):
+    arguments = words(flight_bag, tiny_dpt, tmp_path, "--rank", 256)
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, usual[1]))
+    try:
+        assert "File too large" in refuse(*arguments, main=main)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert not list(tmp_path.iterdir())
 
 
 def test_export_merges_the_adapter(adapter, bundle, random_da3, tmp_path):

@@ -119,6 +119,35 @@ def test_bad_messages_and_engine_errors_are_reported_and_survived(probe):
     probe.until(lambda: depths, feed)
 
 
+@pytest.mark.parametrize("profile", ["10", "qos_profile_sensor_data"])
+def test_a_stalled_subscriber_holds_up_no_other_and_resumes(probe, tmp_path, profile):
+    (script := tmp_path / "planner.py").write_text(f"""
+import rclpy
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import PointCloud2
+rclpy.init()
+node = rclpy.create_node("planner")
+heard = lambda message: print("cloud", flush=True)
+node.create_subscription(PointCloud2, "relative/points", heard, {profile})
+try:
+    rclpy.spin(node)
+except (KeyboardInterrupt, rclpy.executors.ExternalShutdownException):
+    pass
+""")
+    probe.start("depth_node", script=SCRIPTED)
+    planner = probe.start("planner", script=script)
+    clouds, feed = probe.listen("relative/points", CLOUD), Feed(probe)
+    probe.until(lambda: clouds and "cloud\n" in probe.log, feed)
+    planner.send_signal(signal.SIGSTOP)
+    try:
+        clouds.clear()
+        probe.until(lambda: len(clouds) >= 30, feed)  # more than the shared memory holds
+        heard = probe.log.count("cloud\n")
+    finally:
+        planner.send_signal(signal.SIGCONT)
+    probe.until(lambda: probe.log.count("cloud\n") > heard + 12, feed)
+
+
 def metric_outputs(probe):
     probe.start("depth_node", script=SCRIPTED, scale="model", cloud_stride=3)
     info = probe.publisher("camera_info", CAMERA_INFO, LATCHED)
