@@ -18,6 +18,7 @@ from analog_depth_ros.scale.anchoring import (
 )
 from analog_depth_ros.scale.metres import Metres, Scale
 from analog_depth_ros.scale.odometry import Odometry, camera_mount
+from analog_depth_ros.scale.stillness import Stillness
 from analog_depth_ros.scale.structure import Anchor, Structure
 from analog_depth_ros.scale.tracker import Tracker
 from analog_depth_ros.video.front import Front, NoPictureError, Optics, Picture
@@ -68,18 +69,21 @@ class Pipeline:
         camera = picture.optics.camera
         self._keep_pending = self._keyframes.take(frame.stamp_ns, tracks)
         exposed_ns = frame.stamp_ns - self.config.latency_ns
-        anchor = self._structure.step(exposed_ns, tracks, at_tracks(nearness, camera, tracks))
+        network = at_tracks(nearness, camera, tracks)
+        anchor = self._structure.step(exposed_ns, tracks, network)
         scale = self._scale(exposed_ns, picture, anchor, median_nearness)
 
         relative, metres = anchored_depth(nearness, camera, anchor), None
         unknown = unreliable(relative, prediction.confidence, picture.optics.masked)
         relative[unknown] = np.nan
+        pose, confidence = self.odometry.pose(exposed_ns), prediction.confidence
+        if scale.anchor and self._stillness.stale(tracks, network, scale.anchor, pose):
+            scale = Scale(reason="the picture stands still while odometry moves")
         if scale.anchor is not None:
             metres = anchored_depth(nearness, camera, scale.anchor)
             pull_nearer(metres, camera, scale.anchor)
             metres[metres > self.config.max_range] = np.inf
             metres[unknown] = np.nan
-        pose, confidence = self.odometry.pose(exposed_ns), prediction.confidence
         depth = Depth(camera, picture.color, relative, confidence, metres, scale.sigma, pose)
         return Result(frame, scale.reason, depth)
 
@@ -98,7 +102,7 @@ class Pipeline:
         self._tracker = Tracker(optics.camera, optics.masked)
         self._keyframes = Keyframes()
         self._structure = Structure(free_warp=self.engine.spec.inverse)
-        self._metres = Metres(self.odometry)
+        self._metres, self._stillness = Metres(self.odometry), Stillness(self.odometry)
 
     def _scale(
         self, exposed_ns: int, picture: Picture, anchor: Anchor, median_nearness: float

@@ -60,8 +60,6 @@ class Odometry:
         seconds, last = (stamp_ns - self._stamps[-1]) / SECOND, self._poses[-1]
         if seconds < 0:
             return f"odometry went back {-seconds:.2f} s in time"
-        if seconds * SECOND > MAX_GAP_NS * 1.01:
-            return f"odometry had a gap of {seconds:.2f} s"
         step = matrix[:3, 3] - last[:3, 3]
         surprise = (
             0.0 if self._velocity is None else np.linalg.norm(step - self._velocity * seconds)
@@ -71,6 +69,8 @@ class Odometry:
         turn = np.arccos(min(1.0, max(-1.0, (np.vdot(last[:3, :3], matrix[:3, :3]) - 1) / 2)))
         if turn > JUMP_RAD + MAX_TURN_RATE * seconds:
             return f"odometry jumped by {np.degrees(turn):.0f} degrees"
+        if seconds * SECOND > MAX_GAP_NS * 1.01:  # last, since an estimator's restart has both
+            return f"odometry had a gap of {seconds:.2f} s"
         self._velocity = step / max(seconds, 0.02)  # or stamps in a burst would magnify noise
         return ""
 

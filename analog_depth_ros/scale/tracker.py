@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from analog_depth_ros.arrays import Array, Size
+from analog_depth_ros.arrays import Array, Size, middle
 from analog_depth_ros.geometry.camera import Camera
 
 SLOTS = 160
 WIDTH = 504  # wider pictures are shrunk by a whole factor
 WINDOW = 11
 ROUND_TRIP_PX = 1.0
+MIN_MOTION = 0.01  # radians that the typical corner has moved
+MIN_SHARED = 8
 QUALITY = 0.02  # of the best corner; weaker ones are mostly edges and noise
 
 
@@ -26,6 +28,12 @@ class Tracks:
     def shared_with(self, other: "Tracks") -> Array:
         shared: Array = (self.ids == other.ids) & (self.ids >= 0)
         return shared
+
+    def moved_from(self, before: "Tracks") -> bool:
+        shared = self.shared_with(before)
+        if shared.sum() < MIN_SHARED:  # another view altogether, unless both are blank
+            return bool(max((tracks.ids >= 0).sum() for tracks in (before, self)) >= MIN_SHARED)
+        return middle(np.linalg.norm((self.rays - before.rays)[shared], axis=1)) > MIN_MOTION
 
 
 class Tracker:

@@ -128,3 +128,22 @@ def test_metres_survive_the_link():
     flown = fly(oracle_pipeline(inverse=True), link=Link())
     assert states(flown).count("metric") > 20
     assert abs(np.log(scale_errors(flown))).max() < np.log(1.25)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_frozen_picture_loses_its_metres_as_odometry_moves_on(noisy):
+    def flown(time_s):
+        return weave(1.7 * time_s)
+
+    def seen(time_s):
+        return flown(min(time_s, 2.0))
+
+    held = []
+
+    def link(image):
+        held.append(image)
+        return image if noisy else held[min(20, len(held) - 1)]
+
+    found = states(fly(oracle_pipeline(), seen, flown, seconds=3.5, link=link))
+    assert set(found[10:21]) == {"metric"}
+    assert "metric" not in found[23:]

@@ -51,3 +51,8 @@ def test_it_extrapolates_only_briefly():
 )
 def test_a_missing_pose_names_its_cause(samples, asked_s, reason):
     assert reason in odometry_of(*samples).missing(round(asked_s * SECOND))
+
+
+@pytest.mark.parametrize(("x", "jumps"), [(22.8, 0), (0, 1)])
+def test_a_restart_during_a_gap_is_a_jump(x, jumps):
+    assert odometry_of((1, 22), (1.1, 22.1), (1.8, x)).jumps == jumps
