@@ -22,12 +22,7 @@ def read_calibration(file: Path) -> Camera:
             return _from_gyroflow(content)
         if "cam0" in content:
             return _from_kalibr(content["cam0"])
-        return camera_from_matrix(
-            Size(int(content["image_width"]), int(content["image_height"])),
-            content["camera_matrix"]["data"],
-            content.get("distortion_model") or "",
-            content["distortion_coefficients"]["data"],
-        )
+        return _from_ros_or_opencv(content)
 
 
 def camera_from_matrix(size: Size, matrix: Any, model: str, distortion: Any) -> Camera:
@@ -37,6 +32,22 @@ def camera_from_matrix(size: Size, matrix: Any, model: str, distortion: Any) -> 
     return Camera(
         size, fx, fy, cx, cy, "equidistant" if model == "fisheye" else model, coefficients
     )
+
+
+def _from_ros_or_opencv(content: dict[str, Any]) -> Camera:
+    size = Size(int(content["image_width"]), int(content["image_height"]))
+    matrix, distortion = (
+        content[name]["data"] for name in ("camera_matrix", "distortion_coefficients")
+    )
+    model = content.get("distortion_model") or (
+        "equidistant" if content.get("fisheye_model") else ""
+    )
+    if not model and "fisheye_model" not in content and len(distortion) == 4 and any(distortion):
+        raise ValueError(
+            "four distortion coefficients fit two lenses; "
+            "add `distortion_model: equidistant` for a fisheye, or else `plumb_bob`"
+        )
+    return camera_from_matrix(size, matrix, model, distortion)
 
 
 def _from_kalibr(cam: dict[str, Any]) -> Camera:

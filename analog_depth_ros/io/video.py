@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from fractions import Fraction
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import av
 import cv2
+import numpy as np
 
 from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.errors import UserError, explained
@@ -53,6 +55,18 @@ def _declared_s(container: av.container.InputContainer) -> float:
     return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0.0
 
 
+def _timed_pictures(
+    container: av.container.InputContainer,
+) -> Iterator[tuple[int | None, av.VideoFrame]]:
+    """AVI stores no times to show pictures at, and FFmpeg's guesses are out of order in H.264."""
+    slots: deque[int | None] = deque()
+    for packet in container.demux(container.streams.video[0]):
+        slots.append(packet.dts)
+        for picture in packet.decode():
+            slot = slots.popleft() if slots else None
+            yield slot if container.format.name == "avi" else picture.pts, picture
+
+
 def video_frames(file: Path) -> Generator[Frame, None, None]:
     """With the file's own times, so a variable frame rate stays right."""
     with _open(file) as container:
@@ -60,15 +74,12 @@ def video_frames(file: Path) -> Generator[Frame, None, None]:
         period_ns = round(SECOND / (stream.guessed_rate or 30))
         count, first_ns, stamp_ns = 0, 0, -period_ns
         try:
-            for picture in container.decode(stream):
-                own_ns = (
-                    None
-                    if picture.pts is None
-                    else round(picture.pts * (picture.time_base or 0) * SECOND)
-                )
+            for ticks, picture in _timed_pictures(container):
+                own_ns = None if ticks is None else round(ticks * (stream.time_base or 0) * SECOND)
                 stamp_ns = stamp_ns + period_ns if own_ns is None else own_ns
                 first_ns = first_ns if count else stamp_ns
-                yield Frame(stamp_ns, picture.to_ndarray(format="rgb24"))
+                upright = np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90))
+                yield Frame(stamp_ns, np.ascontiguousarray(upright))
                 count += 1
         except av.FFmpegError as error:
             raise UserError(

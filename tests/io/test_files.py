@@ -40,6 +40,17 @@ def test_a_calibration(save, tmp_path):
     assert read_calibration(save(opencv)) == CAMERA
 
 
+def test_four_coefficients_need_the_name_of_their_model(tmp_path):
+    fisheye = Camera(Size(640, 480), 280, 280, 320, 240, "equidistant", (-0.02, 0.01, -0.004, 0.1))
+    write_calibration(file := tmp_path / "lens.yaml", fisheye)
+    unnamed = file.read_text().replace("distortion_model: equidistant\n", "")
+    file.write_text(unnamed + "fisheye_model: 1\n")  # as OpenCV's calibration program writes it
+    assert read_calibration(file) == fisheye
+    file.write_text(unnamed)
+    with pytest.raises(UserError, match="fit two lenses"):
+        read_calibration(file)
+
+
 def test_a_trajectory(save):
     poses = read_trajectory(
         save("1700000000.2  1.0  2 3 0 0 1.0 0\n1700000000.000001 0 0 0 0 0 0 1\n")

@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import struct
 from contextlib import closing
 from fractions import Fraction
 
@@ -59,11 +60,25 @@ def test_videos_keep_their_colours_and_times(tmp_path, name, codec):
     assert abs(frames[0].image - PICTURE.astype(int)).mean() < (0.01 if codec == "ffv1" else 6)
 
 
-@pytest.mark.parametrize(("name", "codec"), VIDEOS)
+def test_h264_in_avi_is_stamped_in_order(tmp_path):
+    frames = frames_of(write_video(tmp_path / "a.avi", "libx264"))
+    assert [frame.stamp_ns for frame in frames] == [tick * SECOND // 25 for tick in range(30)]
+
+
+@pytest.mark.parametrize(("name", "codec"), [*VIDEOS, ("e.avi", "libx264")])
 def test_a_cut_video_gives_its_frames_and_then_says_so(tmp_path, name, codec):
     file = write_video(tmp_path / name, codec)
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 3 // 4])
     assert 0 < len(frames_before_the_error(file, "cut off")) < 30
+
+
+@pytest.mark.parametrize(("matrix", "turns"), [((-1, 0, 0, -1), 2), ((0, 1, -1, 0), -1)])
+def test_a_video_is_turned_as_players_turn_it(tmp_path, matrix, turns):
+    file = write_video(tmp_path / "a.mp4", "libx264", [0])
+    (plain,), data = frames_of(file), bytearray(file.read_bytes())
+    struct.pack_into(">2i4x2i", data, data.find(b"tkhd") + 44, *(each << 16 for each in matrix))
+    file.write_bytes(data)
+    np.testing.assert_array_equal(frames_of(file)[0].image, np.rot90(plain.image, turns))
 
 
 def test_a_folder_is_read_as_people_count(tmp_path):
