@@ -65,7 +65,7 @@ def distill(
 
     accelerator = begin(out, [*clean, config.model, str(bank or "")], options)
     paper = options["preset"] == "paper"
-    weights = Weights.find(config)
+    weights = Weights.find(replace(config, adapter=""))  # a flight's config may name an older one
     model = weights.load()
     if not model.attention_layers:
         raise UserError(f"{weights.name} has no attention for LoRA to adapt. Use DA3 or DPT.")

@@ -60,7 +60,10 @@ def begin(
     checkpoints = [
         file for stage in stages for each in patterns for file in (out / stage).glob(each)
     ]
-    claim(out, options["overwrite"] or bool(checkpoints), [Path(name) for name in sources if name])
+    # Only a run that goes on from a checkpoint may write over what is there.
+    first = out / stages[0] / ("trial0" if options.get("search") and not stages[0] else "")
+    resumes = (first / CHECKPOINT).exists() and not options.get("patch")
+    claim(out, options["overwrite"] or resumes, [Path(name) for name in sources if name])
     accelerator.wait_for_everyone()
     for file in checkpoints if options["overwrite"] and accelerator.is_main_process else ():
         file.unlink()

@@ -1,25 +1,18 @@
 """`finetune`, `attack` and `study`: the paper on transformers' robustness in flight."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from analog_depth_ros.cli.options import PATH, Command, configured, out_option
-from analog_depth_ros.config import DEFAULT_SIZE, Config, parse_size
-from offline.cli.options import COUNT, Options, begin, schedule, training_options
-
-if TYPE_CHECKING:
-    from accelerate import Accelerator
-
-    from offline.datasets.clip import Clip
-    from offline.target import Target
-    from offline.training import History
+from analog_depth_ros.config import DEFAULT_SIZE, Config
+from offline.cli.options import COUNT, begin, training_options
+from offline.cli.stages import footage_for, open_target, run_attack, run_finetune, sized
 
 DEFAULT_DPT = "Intel/dpt-hybrid-midas"
-PAPER_ATTACK_FRAMES = 400
 
 
 def data_options(command: Command) -> Command:
@@ -70,88 +63,6 @@ def attack_options(command: Command) -> Command:
     return command
 
 
-def _footage(
-    data: Sequence[str], config: Config, options: Options, needs_test: bool
-) -> tuple[list["Clip"], list["Clip"]]:
-    from analog_depth_ros.arrays import Size
-    from offline.datasets.find import open_clips
-    from offline.datasets.splits import check_apart, protocol
-
-    size = Size(*parse_size(config.size))
-    training, test = protocol(
-        open_clips(data, size, with_depth=True),
-        options["split"],
-        needs_test and not options["test"],
-    )
-    if options.get("test"):
-        check_apart(training, test := open_clips(options["test"], size, with_depth=True))
-    return training, test
-
-
-def _sized(config: Config, options: Options) -> Config:
-    return replace(
-        config, size=config.size or ("512x512" if options["preset"] == "paper" else DEFAULT_SIZE)
-    )
-
-
-def _finetune(
-    config: Config, clips: list["Clip"], out: Path, options: Options, accelerator: "Accelerator"
-) -> "History":
-    from analog_depth_ros.evaluate.report import write_report
-    from analog_depth_ros.models.fcrn import FCRN
-    from offline.finetune import FineTuning, open_student
-    from offline.training import train
-
-    model = open_student(config.model, clips[0].camera.size, options["seed"])
-    job = FineTuning(model, clips, options["cap"], accelerator.device)
-    paper = options["preset"] == "paper"
-    if isinstance(model, FCRN):
-        plan = schedule(options, accelerator, 5000, 8, 1e-3 if paper else 2e-4, 6 * job.moments)
-    else:
-        plan = schedule(options, accelerator, 2000, 2, 1e-7 if paper else 1e-5, 10 * job.moments)
-    about = {
-        "model": config.model,
-        "size": config.size,
-        "cap_m": options["cap"],
-        "footage": [(clip.name, len(clip)) for clip in clips],
-    }
-    history = train(job, plan, accelerator, out, about)
-    if accelerator.is_main_process:
-        write_report(
-            out, f"Fine-tuning of {config.model}", [history.section("AbsRel")], asdict(history)
-        )
-        click.echo(
-            f"Wrote {out}: AbsRel {history.validations[0][1]:.3f} at the start, "
-            f"and {history.best[1]:.3f} at step {history.best[0]}."
-        )
-    return history
-
-
-def _target(config: Config, options: Options, accelerator: "Accelerator") -> "Target":
-    from analog_depth_ros.engines.torch_runtime import describe
-    from analog_depth_ros.models.load import Weights
-    from offline.target import Target
-
-    weights = Weights.find(config)
-    model = weights.load()
-    return Target(
-        model, describe(model, weights, config), options["cap"], options.get("patched") == "all"
-    ).to(accelerator.device)
-
-
-def _attack(
-    target: "Target", clips: list["Clip"], out: Path, options: Options, accelerator: "Accelerator"
-) -> tuple["History", list[dict[str, Any]]]:
-    from offline.attack import train_patch
-    from offline.datasets.splits import thinned
-
-    paper = options["preset"] == "paper"
-    clips = thinned(clips, PAPER_ATTACK_FRAMES) if paper else clips
-    plan = schedule(options, accelerator, 500, 4, 0.1, 50 * sum(map(len, clips)))
-    settings = {"loss": options["loss"], "additive": paper, "outside": options["outside"]}
-    return train_patch(target, clips, plan, accelerator, out, settings, options["search"])
-
-
 @click.command()
 @data_options
 @out_option("The model's folder. A run that was stopped goes on from it.")
@@ -163,11 +74,11 @@ def _attack(
 def finetune(data: Sequence[str], out: Path, model: str, size: str, **options: Any) -> None:
     """Teach DPT or FCRN the metres of footage with true depth."""
     config, accelerator = (
-        _sized(Config(model=model, size=size), options),
+        sized(Config(model=model, size=size), options),
         begin(out, [*data, model], options),
     )
-    _finetune(
-        config, _footage(data, config, options, needs_test=False)[0], out, options, accelerator
+    run_finetune(
+        config, footage_for(data, config, options, needs_test=False)[0], out, options, accelerator
     )
 
 
@@ -194,13 +105,17 @@ def attack(
     from offline.patch import Patch
 
     accelerator = begin(
-        out, [*data, config.model, config.adapter, str(patch.parent) if patch else ""], options
+        out,
+        [*data, config.model, config.adapter, str(patch.parent) if patch else ""],
+        options | {"patch": patch},
     )
-    target = _target(config, options, accelerator)
-    training, test = _footage(
+    target = open_target(config, options, accelerator)
+    training, test = footage_for(
         data, replace(config, size=str(target.spec.size)), options, needs_test=True
     )
-    history, trials = (None, []) if patch else _attack(target, training, out, options, accelerator)
+    history, trials = (
+        (None, []) if patch else run_attack(target, training, out, options, accelerator)
+    )
     if not accelerator.is_main_process:
         return
     trained = Patch.load(patch or out / PATCH)
@@ -252,10 +167,10 @@ def study(
     from offline.training import saving_to
 
     config, accelerator = (
-        _sized(Config(model=model, size=size), options),
+        sized(Config(model=model, size=size), options),
         begin(out, [*data, model], options, ("dpt", "fcrn", "dpt-patch", "fcrn-patch")),
     )
-    training, test = _footage(data, config, options, needs_test=True)
+    training, test = footage_for(data, config, options, needs_test=True)
     steps = iter(stage_steps or [options["steps"]] * 4)
     if accelerator.is_main_process and (
         options["overwrite"] or not (out / "zero-shot/config.json").exists()
@@ -268,22 +183,22 @@ def study(
             )
     # Starting from the zero-shot model, so that its scale and shift are fitted only once.
     accelerator.wait_for_everyone()
-    for name, start in ("dpt", str(out / "zero-shot")), ("fcrn", baseline):
-        _finetune(
+    for name, start, origin in ("dpt", str(out / "zero-shot"), model), ("fcrn", baseline, baseline):
+        run_finetune(
             replace(config, model=start),
             training,
             out / name,
-            options | {"steps": next(steps)},
+            options | {"steps": next(steps), "origin": origin},
             accelerator,
         )
     folders = {"zero-shot DPT": "zero-shot", "fine-tuned DPT": "dpt", "FCRN": "fcrn"}
     targets = {
-        name: _target(replace(config, model=str(out / folder)), options, accelerator)
+        name: open_target(replace(config, model=str(out / folder)), options, accelerator)
         for name, folder in folders.items()
     }
     patched = {name: out / f"{folders[name]}-patch" for name in ("fine-tuned DPT", "FCRN")}
     for name, folder in patched.items():  # on the flights that the fine-tuning held out
-        _attack(
+        run_attack(
             targets[name], split(training)[1], folder, options | {"steps": next(steps)}, accelerator
         )
     if accelerator.is_main_process:

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import cv2
 import numpy as np
@@ -160,7 +161,11 @@ def test_an_attack_beats_a_random_patch_and_its_file_scores_the_same(random_da3,
     first, second = (json.loads((tmp_path / f"{name}/metrics.json").read_text()) for name in "ab")
     assert first == second
     assert first["attacked"]["abs_rel"] > first["random_patch"]["abs_rel"]
-    assert set(first["clean"]["outside"]) == set(first["clean"]) - {"outside"}
+    outside = [first[name]["outside"]["abs_rel"] for name in ("clean", "attacked")]
+    assert 0 < outside[0] != first["clean"]["abs_rel"]
+    assert outside[0] != outside[1]
+    for other in ("--search", 1), ("--patch", tmp_path / "b/patch.png"):
+        assert "--overwrite" in refuse(*options, *other, "--out", tmp_path / "a", main=main)
     assert "in both" in refuse(
         *options, "--test", "rendered:0:fog", "--out", tmp_path / "c", main=main
     )
@@ -196,6 +201,12 @@ def study(tiny_dpt, tmp_path_factory):
             main=main,
         )
     return out
+
+
+def test_a_study_does_not_go_on_with_another_model(study, tiny_dpt, tmp_path):
+    other = shutil.copytree(tiny_dpt, tmp_path / "other")
+    words = "study", "rendered:0-1", "--test", "rendered:9", "--size", "64x64", "--out", study
+    assert f"not {other}" in refuse(*words, "--model", other, main=main)
 
 
 def test_the_study_has_every_table(study):

@@ -170,6 +170,13 @@ def test_a_full_disk_gives_one_message_and_leaves_no_half_files(flight_bag, tiny
     assert not list(tmp_path.iterdir())
 
 
+def test_an_adapter_in_the_config_is_not_trained_on(adapter, flight_bag, random_da3, tmp_path):
+    (config := tmp_path / "drone.yaml").write_text(f"adapter: {adapter}\n")
+    more = "--batch", 2, "--rate", 3e-4, "--config", config
+    succeed(*words(flight_bag, random_da3, tmp_path / "new", *more), main=main)
+    torch.testing.assert_close(lora_of(tmp_path / "new"), lora_of(adapter), rtol=0, atol=0)
+
+
 def test_export_merges_the_adapter(adapter, bundle, random_da3, tmp_path):
     settings = {"size": str(SMALL), "views": 1}
     succeed(
