@@ -28,14 +28,17 @@ def replay(
 ) -> Generator[tuple[Result, float], None, None]:
     """Each frame's result, and all the milliseconds that it caused."""
     seen: set[str] = set()  # results are stored by stamp, so a second one would replace the first
-    hinted = False
+    hinted, last_ns = False, None
     with tqdm(total=source.count, desc=label, unit="frame", disable=None) as progress:
         for event in source.events:
             if isinstance(event, Pose):
                 pipeline.odometry.add(event)
                 continue
             start, stamp = time.perf_counter(), stamp_text(event.stamp_ns)
-            result = Result(event, "the stamp repeats") if stamp in seen else pipeline.step(event)
+            if stamp in seen and event.stamp_ns != last_ns:
+                result = Result(event, "the stamp repeats")
+            else:
+                result, last_ns = pipeline.step(event), event.stamp_ns
             pipeline.settle()
             ms = 1000 * (time.perf_counter() - start)
             if not source.live:

@@ -26,7 +26,8 @@ from analog_depth_ros.frames import SECOND
 from analog_depth_ros.io.decode import stamp_of
 from analog_depth_ros.io.encode import CAMERA_INFO, CLOUD, IMAGE, ODOMETRY, Messages
 from analog_depth_ros.ros import depth_node
-from analog_depth_ros.ros.base import DDS_PROFILE, make, message_type
+from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.process import DDS_PROFILE
 from analog_depth_ros.sim.flight import Flight, weave
 from benchmarks.overhead import free_engine
 from benchmarks.stored import print_row

@@ -24,7 +24,7 @@ SETTINGS = {
 TOPICS = {
     "image": "The image topic. Its camera_info and /compressed are found beside it.",
     "odom": "An Odometry or PoseStamped topic. Also publishes the camera's mount.",
-    "obstacles": "Where the scan for MAVROS goes, if the config turns it on.",
+    "obstacles": "The topic that MAVROS takes a scan on. Starts the scan node.",
 }
 SWITCHES = {
     "scan": ("false", "Start the scan node."),
@@ -41,7 +41,9 @@ def nodes(context: LaunchContext) -> list[Node]:
     parameters = {
         name: ParameterValue(given[name], value_type=str) for name in SETTINGS if given[name]
     }
-    wanted = {"depth_node": True, "camera_node": given["source"], "scan_node": on["scan"]}
+    parameters |= {"obstacles": True} if given["obstacles"] else {}
+    scan = on["scan"] or given["obstacles"]
+    wanted = {"depth_node": True, "camera_node": given["source"], "scan_node": scan}
     started = [
         Node(
             package=PACKAGE,

@@ -151,7 +151,12 @@ def _name(config: Config, configs: list[Config]) -> str:
 def _for_reference(config: Config, reference: str) -> Config:
     """The RGB-D camera has its own lens and poses, so only the model carries over."""
     poses = Path(reference) / "groundtruth.txt"
-    plain = Config(model=config.model, engine=config.engine, size=config.size)
+    plain = Config(model=config.model, size=config.size)
+    if config.engine:  # it may have an adapter merged in, and the reference must not
+        from analog_depth_ros.engines.bundle import Bundle
+
+        spec = Bundle.open(config.engine_folder).spec
+        plain = Config(model=config.model or spec.model, size=str(spec.size))
     return replace(plain, odometry=str(poses)) if poses.is_file() else plain
 
 

@@ -50,8 +50,10 @@ def configured(*groups: str, compared: tuple[str, ...] = ()) -> Callable[[Comman
         for item in reversed(items):
             choices, text = item.metadata["choices"], item.metadata["help"]
             text += " May be repeated." if item.name in compared else ""
+            word = item.name.replace("_", "-")
             result = click.option(
-                "--" + item.name.replace("_", "-"),
+                f"--{word}/--no-{word}" if isinstance(item.default, bool) else f"--{word}",
+                default=None,
                 type=click.Choice(choices) if choices else type(item.default),
                 multiple=item.name in compared,
                 help=f"{text}  [default: {item.default}]" if item.default else text,
@@ -93,5 +95,5 @@ class Commands(click.Group):
                 "The GPU is out of memory. Lower --size, --views, --pass-views or --batch."
             ) from error
         except KeyboardInterrupt:
-            click.echo("Stopped. What was done so far is kept.", err=True)
+            click.echo("Stopped.", err=True)
             sys.exit(130)

@@ -1,51 +1,15 @@
-"""What the nodes share: parameters from the settings, messages, and a clean start and stop."""
+"""What the nodes share: parameters from the settings."""
 
-import array
-import importlib
-import logging
-import os
-import signal
-import sys
 import threading
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import rclpy
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from rclpy.signals import SignalHandlerOptions
 
 from analog_depth_ros.config import Config, near_setting, settings, unknown_setting
 from analog_depth_ros.errors import UserError
-from analog_depth_ros.interrupts import STOP_SIGNALS
 
-DDS_PROFILE = Path(__file__).with_name("fastdds.xml")
 QUEUE = 2  # reliable, since large best-effort messages get lost; short, since old ones are useless
-
-
-@cache
-def message_type(kind: str) -> Any:
-    module, _, name = kind.replace("/", ".").rpartition(".")
-    return getattr(importlib.import_module(module), name)
-
-
-@cache
-def _sequences(kind: str) -> set[str]:
-    fields = message_type(kind).get_fields_and_field_types()
-    return {name for name, form in fields.items() if form.startswith("sequence")}
-
-
-def make(kind: str, /, **fields: Any) -> Any:
-    for name in _sequences(kind) & fields.keys():
-        if isinstance(values := fields[name], np.ndarray):
-            # rclpy takes an `array.array` as it is, and anything else element by element.
-            fields[name] = array.array(values.dtype.char)
-            fields[name].frombytes(values.view(np.uint8).data)
-    return message_type(kind)(**fields)
 
 
 class ConfiguredNode(Node):  # type: ignore[misc]
@@ -87,66 +51,3 @@ def _descriptor(item: Any) -> Any:
         else:
             about.floating_point_range = [FloatingPointRange(from_value=low, to_value=high)]
     return about
-
-
-class _ToRos(logging.Handler):
-    def __init__(self, node: Any) -> None:
-        super().__init__()
-        self._logger = node.get_logger()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._logger.info(record.getMessage())
-
-
-def run_node(kind: Callable[[], ConfiguredNode]) -> None:
-    node: ConfiguredNode | None = None
-
-    def stop(number: int, frame: Any) -> None:
-        for each in STOP_SIGNALS:  # the terminal and `ros2 launch` may each send one
-            signal.signal(each, signal.SIG_IGN)
-        if node is not None:  # in a thread, since the interrupted code may hold the event's lock
-            threading.Thread(target=node.stopping.set).start()
-        raise KeyboardInterrupt
-
-    # The profile lists its own transports, which would undo Humble's ROS_LOCALHOST_ONLY.
-    own = {
-        "FASTRTPS_DEFAULT_PROFILES_FILE",
-        "FASTDDS_DEFAULT_PROFILES_FILE",
-        "FASTDDS_BUILTIN_TRANSPORTS",
-    }
-    if not own & os.environ.keys() and os.environ.get("ROS_LOCALHOST_ONLY") != "1":
-        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(DDS_PROFILE)
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    executor, spinner, status = SingleThreadedExecutor(), None, 0
-    try:
-        for each in STOP_SIGNALS:
-            signal.signal(each, stop)
-        node = kind()
-        logging.getLogger("analog_depth_ros").addHandler(_ToRos(node))
-        logging.getLogger("analog_depth_ros").setLevel(logging.INFO)
-        executor.add_node(node)
-        spinner = threading.Thread(target=_spin, args=(executor, node))
-        spinner.start()
-        node.work()
-        status = int(signal.getsignal(signal.SIGINT) is stop)  # no signal, so a callback failed
-    except KeyboardInterrupt:
-        pass
-    except UserError as error:
-        rclpy.logging.get_logger(node.get_name() if node else "analog_depth_ros").fatal(str(error))
-        status = 1
-    finally:
-        if node is not None and spinner is not None:
-            node.stopping.set()
-            executor.wake()
-            spinner.join()
-            node.destroy_node()
-        rclpy.shutdown()
-    sys.exit(status)
-
-
-def _spin(executor: Any, node: ConfiguredNode) -> None:
-    try:
-        while not node.stopping.is_set():
-            executor.spin_once(timeout_sec=0.5)
-    finally:
-        node.stopping.set()

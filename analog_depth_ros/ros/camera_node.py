@@ -10,7 +10,9 @@ from analog_depth_ros.frames import SECOND, Frame
 from analog_depth_ros.io.calibration import read_calibration
 from analog_depth_ros.io.encode import CAMERA_INFO, IMAGE, Messages
 from analog_depth_ros.io.sources import open_source
-from analog_depth_ros.ros.base import QUEUE, ConfiguredNode, make, message_type, run_node
+from analog_depth_ros.ros.base import QUEUE, ConfiguredNode
+from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.process import run_node
 from analog_depth_ros.video.rectify import fitted_camera
 
 RETRY_S = 0.5

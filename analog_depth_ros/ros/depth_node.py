@@ -13,9 +13,11 @@ from analog_depth_ros.io.encode import COMPRESSED_IMAGE, IMAGE, OUTPUT_TOPICS, P
 from analog_depth_ros.latest import Latest
 from analog_depth_ros.pipeline import Pipeline
 from analog_depth_ros.replay import HOW_TO_GET_METRES, lacks_inputs
-from analog_depth_ros.ros.base import QUEUE, ConfiguredNode, make, message_type, run_node
+from analog_depth_ros.ros.base import QUEUE, ConfiguredNode
 from analog_depth_ros.ros.health import Health
 from analog_depth_ros.ros.inputs import CameraInput, Follower, OdometryInput, steady_timer
+from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.process import run_node
 
 DIAGNOSTICS_PERIOD_S = 0.25
 

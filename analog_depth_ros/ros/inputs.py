@@ -11,7 +11,8 @@ from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.io.decode import camera_of, pose_of
 from analog_depth_ros.io.encode import CAMERA_INFO, ODOMETRY, POSE
 from analog_depth_ros.io.sources import Trajectory
-from analog_depth_ros.ros.base import ConfiguredNode, message_type
+from analog_depth_ros.ros.base import ConfiguredNode
+from analog_depth_ros.ros.messages import message_type
 from analog_depth_ros.scale.odometry import Odometry, camera_mount
 
 POLL_S = 0.1

@@ -11,8 +11,10 @@ from analog_depth_ros.geometry.poses import inverse, level_from_body
 from analog_depth_ros.geometry.scan import SECTORS, Scanner
 from analog_depth_ros.io.decode import depth_of, stamp_of
 from analog_depth_ros.io.encode import IMAGE, SCAN, Messages
-from analog_depth_ros.ros.base import QUEUE, ConfiguredNode, make, message_type, run_node
+from analog_depth_ros.ros.base import QUEUE, ConfiguredNode
 from analog_depth_ros.ros.inputs import CameraInput, Follower, OdometryInput
+from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.process import run_node
 from analog_depth_ros.scale.odometry import camera_mount
 
 

@@ -75,9 +75,16 @@ def test_each_stage_compiles_as_one_graph(model, monkeypatch):
     """With the backend that needs no compiler. A break would cost a GPU most of the gain."""
     spec = describe(model, NAMELESS, Config(size=str(SMALL), mode="cached"))
     expected = torch_engine(model, spec, CPU).infer(picture(SMALL)).depth
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
     found = torch_engine(model, spec, CPU, compiled=True).infer(picture(SMALL)).depth
     np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert len(graphs) == 4
 
 
 def test_a_size_off_the_patch_grid_names_a_good_one(model):

@@ -36,13 +36,13 @@ class Probe:
         return (self.folder / "log").read_text()
 
     def listen(self, topic, kind, qos=50):
-        from analog_depth_ros.ros.base import message_type
+        from analog_depth_ros.ros.messages import message_type
 
         self.node.create_subscription(message_type(kind), topic, self.received[topic].append, qos)
         return self.received[topic]
 
     def publisher(self, topic, kind, qos=10):
-        from analog_depth_ros.ros.base import message_type
+        from analog_depth_ros.ros.messages import message_type
 
         return self.node.create_publisher(message_type(kind), topic, qos)
 

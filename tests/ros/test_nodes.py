@@ -27,7 +27,7 @@ from helpers import ROOT, SMALL, VIEW, picture
 
 qos = pytest.importorskip("rclpy.qos", reason="needs rclpy")
 
-from analog_depth_ros.ros.base import make, message_type  # noqa: E402
+from analog_depth_ros.ros.messages import make, message_type  # noqa: E402
 
 SCRIPTED = Path(__file__).with_name("scripted_node.py")
 CAMERA = Camera.from_fov(VIEW, 90)
