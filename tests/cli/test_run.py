@@ -20,6 +20,9 @@ from analog_depth_ros.models import load
 from helpers import SMALL, picture, refuse, succeed
 
 
+RUN = sys.executable, "-m", "analog_depth_ros", "run"
+
+
 def lines_of(folder):
     return [json.loads(line) for line in (folder / "frames.jsonl").read_text().splitlines()]
 
@@ -128,16 +131,7 @@ def test_a_signal_leaves_outputs_that_open(bundle, pictures, tmp_path, number):
     for index in range(3, 3000):
         (pictures / f"{index}.png").symlink_to(pictures / f"{index % 3}.png")
     outs = [word for name in ("out", "out.mcap", "out.mp4") for word in ("--out", tmp_path / name)]
-    words = (
-        sys.executable,
-        "-m",
-        "analog_depth_ros",
-        "run",
-        pictures,
-        "--engine",
-        bundle.folder,
-        *outs,
-    )
+    words = *RUN, pictures, "--engine", bundle.folder, *outs
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and len(list(tmp_path.glob("out/relative/*.npy"))) < 4:
             time.sleep(0.02)
@@ -162,17 +156,7 @@ def test_a_full_disk_gives_one_message_and_outputs_that_open(
         (pictures / f"{index}.png").symlink_to(pictures / f"{index % 3 * (name != 'out')}.png")
     out = tmp_path / name
     ended = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "analog_depth_ros",
-            "run",
-            pictures,
-            "--engine",
-            bundle.folder,
-            "--out",
-            out,
-        ],
+        [*RUN, pictures, "--engine", bundle.folder, "--out", out],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
         capture_output=True,
         text=True,
