@@ -19,7 +19,6 @@ from analog_depth_ros.io.video import video_frames
 from analog_depth_ros.models import load
 from helpers import SMALL, picture, refuse, succeed
 
-
 RUN = sys.executable, "-m", "analog_depth_ros", "run"
 
 
