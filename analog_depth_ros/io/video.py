@@ -59,12 +59,14 @@ def _timed_pictures(
     container: av.container.InputContainer,
 ) -> Iterator[tuple[int | None, av.VideoFrame]]:
     """AVI stores no times to show pictures at, and FFmpeg's guesses are out of order in H.264."""
+    stream = container.streams.video[0]
+    guessed = container.format.name == "avi" and stream.codec_context.name in ("h264", "hevc")
     slots: deque[int | None] = deque()
-    for packet in container.demux(container.streams.video[0]):
+    for packet in container.demux(stream):
         slots.append(packet.dts)
         for picture in packet.decode():
             slot = slots.popleft() if slots else None
-            yield slot if container.format.name == "avi" else picture.pts, picture
+            yield slot if guessed else picture.pts, picture
 
 
 def video_frames(file: Path) -> Generator[Frame, None, None]:

@@ -60,8 +60,9 @@ def test_videos_keep_their_colours_and_times(tmp_path, name, codec):
     assert abs(frames[0].image - PICTURE.astype(int)).mean() < (0.01 if codec == "ffv1" else 6)
 
 
-def test_h264_in_avi_is_stamped_in_order(tmp_path):
-    frames = frames_of(write_video(tmp_path / "a.avi", "libx264"))
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
+def test_avi_is_stamped_in_order(tmp_path, codec):
+    frames = frames_of(write_video(tmp_path / "a.avi", codec))
     assert [frame.stamp_ns for frame in frames] == [tick * SECOND // 25 for tick in range(30)]
 
 
