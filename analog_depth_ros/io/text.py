@@ -19,7 +19,7 @@ def read_text(file: Path, max_bytes: int) -> str:
         text = data.decode("utf-8-sig")
     if not text.strip():
         raise UserError(f"{file} is empty.")
-    return "\n".join(text.splitlines())
+    return "\n".join(text.splitlines()).replace("\u00a0", " ")  # web pages' spaces
 
 
 def read_yaml(file: Path) -> dict[Any, Any]:

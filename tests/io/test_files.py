@@ -18,6 +18,7 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "tabs": lambda text: text.replace("  ", "\t").replace(": ", ":\t"),
+    "pasted": lambda text: text.replace(" ", "\u00a0"),
     "comments": lambda text: "# café\n\n" + text.replace("\n", "  # note\n"),
     "integers": lambda text: text.replace(".0,", ",").replace(".0 ", " ").replace(".0\n", "\n"),
 }
