@@ -166,6 +166,6 @@ class VideoWriter:
         self._container.mux(self._stream.encode(picture))
 
     def close(self) -> None:
-        if self._last_ns is not None:
-            self._container.mux(self._stream.encode())
-        self._container.close()
+        with self._container:
+            if self._last_ns is not None:
+                self._container.mux(self._stream.encode())
