@@ -29,7 +29,7 @@ from analog_depth_ros.arrays import Array
 from analog_depth_ros.engines.attention import Substitute
 from analog_depth_ros.errors import UserError, explained
 from analog_depth_ros.evaluate.report import Section, plot
-from analog_depth_ros.io.files import atomic
+from analog_depth_ros.io.files import staged
 
 log = logging.getLogger(__name__)
 
@@ -266,9 +266,9 @@ class Checkpoint:
             "history": asdict(history),
             "scaler": scaler and scaler.state_dict(),
         }
-        with atomic(self.file) as partial:
+        with staged(self.file.parent) as scratch:
             plain = {name: tensor.contiguous() for name, tensor in tensors.items()}
-            save_file(plain, partial, {"record": json.dumps(record)})
+            save_file(plain, scratch / self.file.name, {"record": json.dumps(record)})
 
     def load(self) -> History:
         if not self.file.exists():

@@ -30,26 +30,24 @@ def atomic(file: Path) -> Iterator[Path]:
     partial = file.with_name(f".partial-{file.name}")
     try:
         yield partial
-        _publish(partial, file)
+        os.replace(partial, file)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """`atomic` for a library that writes several files: they move into `folder` at the end."""
+    """`atomic` for files that a library writes: they move into `folder` at the end.
+
+    They get a new file's usual permissions, since safetensors lets only the owner read.
+    """
+    mask = os.umask(0o077)
+    os.umask(mask)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         yield Path(scratch)
         for file in Path(scratch).iterdir():
-            _publish(file, folder / file.name)
-
-
-def _publish(partial: Path, file: Path) -> None:
-    """With a new file's usual permissions: safetensors lets only the owner read its files."""
-    mask = os.umask(0o077)
-    os.umask(mask)
-    partial.chmod(0o666 & ~mask)
-    os.replace(partial, file)
+            file.chmod(0o666 & ~mask)
+            os.replace(file, folder / file.name)
 
 
 def sha256(file: Path) -> str:
