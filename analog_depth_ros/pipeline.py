@@ -10,12 +10,7 @@ from analog_depth_ros.engines.engine import Engine
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.frames import SECOND, Depth, Frame, Result
 from analog_depth_ros.geometry.cleaning import unreliable
-from analog_depth_ros.scale.anchoring import (
-    anchored_depth,
-    at_tracks,
-    normalised_nearness,
-    pull_nearer,
-)
+from analog_depth_ros.scale.anchoring import Shape, pull_nearer
 from analog_depth_ros.scale.metres import Metres, Scale
 from analog_depth_ros.scale.odometry import Odometry, camera_mount
 from analog_depth_ros.scale.stillness import Stillness
@@ -61,26 +56,24 @@ class Pipeline:
         self.engine.start(picture.color)
         tracks = self._tracker.step(picture.color)  # while a GPU works
         prediction = self.engine.runtime.download()
-        normalised = normalised_nearness(prediction.depth, self.engine.spec.inverse)
-        if normalised is None:
+        camera = picture.optics.camera
+        if (shape := Shape.of(prediction.depth, self.engine.spec.inverse, camera)) is None:
             self.reset()
             return Result(frame, "the engine gave invalid depth")
-        nearness, median_nearness = normalised
-        camera = picture.optics.camera
         self._keep_pending = self._keyframes.take(frame.stamp_ns, tracks)
         exposed_ns = frame.stamp_ns - self.config.latency_ns
-        network = at_tracks(nearness, camera, tracks)
+        network = shape.nearness_at(tracks)
         anchor = self._structure.step(exposed_ns, tracks, network)
-        scale = self._scale(exposed_ns, picture, anchor, median_nearness)
+        scale = self._scale(exposed_ns, picture, anchor, shape.median_nearness)
 
-        relative, metres = anchored_depth(nearness, camera, anchor), None
+        relative, metres = shape.depth(anchor), None
         unknown = unreliable(relative, prediction.confidence, picture.optics.masked)
         relative[unknown] = np.nan
         pose, confidence = self.odometry.pose(exposed_ns), prediction.confidence
         if scale.anchor and self._stillness.stale(tracks, network, scale.anchor, pose):
             scale = Scale(reason="the picture stands still while odometry moves")
         if scale.anchor is not None:
-            metres = anchored_depth(nearness, camera, scale.anchor)
+            metres = shape.depth(scale.anchor)
             pull_nearer(metres, camera, scale.anchor)
             metres[metres > self.config.max_range] = np.inf
             metres[unknown] = np.nan

@@ -131,13 +131,21 @@ def rendered(path=weave, seconds=4.0, tilt_deg=0.0, rate_hz=10):
     return flight.camera, views
 
 
-def fly(pipeline, path=weave, odometry=weave, seconds=4.0, tilt_deg=0.0, link=lambda image: image):
+def fly(
+    pipeline,
+    path=weave,
+    odometry=weave,
+    seconds=4.0,
+    tilt_deg=0.0,
+    link=lambda image: image,
+    rate_hz=10,
+):
     """Each frame's result and true depth. `odometry` maps a time to a body pose, or to None."""
-    camera, views = rendered(path, seconds, tilt_deg)
+    camera, views = rendered(path, seconds, tilt_deg, rate_hz)
     flown = []
     for time_s, view in views:
         stamp_ns = START_NS + round(time_s * SECOND)
-        for ahead_s in (0.025, 0.075) if time_s else (-0.075, -0.025, 0.025, 0.075):
+        for ahead_s in np.array((1, 3) if time_s else (-3, -1, 1, 3)) / (4 * rate_hz):
             if odometry and (pose := odometry(time_s + ahead_s)) is not None:
                 pipeline.odometry.add(Pose(stamp_ns + round(ahead_s * SECOND), pose))
         pipeline.engine.runtime.depth_m = view.depth_m

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from analog_depth_ros.arrays import Array, Size, middle
+from analog_depth_ros.arrays import Array, middle
 
 EDGE_STEP = 1.05  # depth ratio to a neighbour; a floor seen at 3 degrees stays below it
 LOW_CONFIDENCE = 0.15  # of the picture's median
@@ -16,16 +16,21 @@ def unreliable(depth: Array, confidence: Array, masked: Array | None) -> Array:
     # A streak's pixels are well behind one neighbour and well before another. The nearest pixels
     # of an object have no neighbour in front of them, however thin it is.
     around = np.ones((3, 3), np.uint8)
-    nearest, farthest = cv2.erode(depth, around), cv2.dilate(depth, around)
-    bad: Array = (depth / EDGE_STEP > nearest) & (farthest / EDGE_STEP > depth)
+    nearest: Array = cv2.erode(depth, around)
+    farthest: Array = cv2.dilate(depth, around)
+    with np.errstate(over="ignore"):  # in the sky
+        nearest *= EDGE_STEP
+    farthest *= 1 / EDGE_STEP
+    bad: Array = (nearest < depth) & (depth < farthest)
     typical = middle(confidence[::8, ::8])
-    if typical > 1:
+    unsure = np.flatnonzero(confidence < 1 + LOW_CONFIDENCE * (typical - 1))
+    if len(unsure):
         # A network is least sure of thin and near things, and those are what a drone hits.
         side = 2 * max(1, round(depth.shape[1] * THIN_SHARE / 4)) + 1  # at half size
-        closed: Array = cv2.morphologyEx(
-            depth[::2, ::2], cv2.MORPH_CLOSE, np.ones((side, side), "u1")
+        behind = cv2.morphologyEx(depth[::2, ::2], cv2.MORPH_CLOSE, np.ones((side, side), "u1"))
+        rows, columns = np.divmod(unsure, depth.shape[1])
+        found, far = depth.take(unsure), NEAR_SHARE * middle(depth[::8, ::8])
+        bad.put(
+            unsure[(found >= far) & (behind[rows // 2, columns // 2] / EDGE_STEP < found)], True
         )
-        behind = cv2.resize(closed / EDGE_STEP, Size.of(depth), interpolation=cv2.INTER_NEAREST)
-        near = depth < NEAR_SHARE * middle(depth[::8, ::8])
-        bad |= ~near & (confidence < 1 + LOW_CONFIDENCE * (typical - 1)) & (behind < depth)
     return bad if masked is None else bad | masked

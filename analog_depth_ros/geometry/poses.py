@@ -58,6 +58,11 @@ def vector_from_rotation(matrix: Array) -> Array:
     return vector
 
 
+def turn_angle(pose: Array) -> float:
+    """In radians, of one rotation or pose."""
+    return math.acos(min(1.0, max(-1.0, (pose[:3, :3].trace() - 1) / 2)))
+
+
 def rotation_from_quaternion(xyzw: Array) -> Array:
     unit = xyzw / np.linalg.norm(xyzw, axis=-1, keepdims=True)
     cross = skew(unit[..., :3])

@@ -7,10 +7,11 @@ case. K is the number of other views, and P the number of points.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from analog_depth_ros.arrays import Array, middle
-from analog_depth_ros.geometry.poses import rotation_from_vector, vector_from_rotation
+from analog_depth_ros.geometry.poses import vector_from_rotation
 
 PRIOR_SIGMA = 0.12  # how far the network's nearness is from the truth, once scaled and warped
 LEAST_NEARNESS = 0.02
@@ -153,6 +154,6 @@ def _pose_terms(line: Linearised) -> tuple[Array, Array]:
 
 def _moved(poses: Array, steps: Array) -> Array:
     moved = poses.copy()
-    moved[:, :3] = rotation_from_vector(steps[:, 3:]) @ poses[:, :3]
+    moved[:, :3] = np.array([cv2.Rodrigues(turn)[0] for turn in steps[:, 3:]]) @ poses[:, :3]
     moved[:, :3, 3] += steps[:, :3]
     return moved

@@ -1,11 +1,14 @@
 """A prediction, whose unit changes with every window, as depth in the steady relative unit."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
 from analog_depth_ros.arrays import Array, Size, middle
 from analog_depth_ros.geometry.camera import Camera, pixel_rays
-from analog_depth_ros.scale.adjust import expected_nearness, warped
+from analog_depth_ros.scale.adjust import warped
 from analog_depth_ros.scale.structure import Anchor
 from analog_depth_ros.scale.tracker import Tracks
 from analog_depth_ros.video.rectify import sample
@@ -15,34 +18,42 @@ PULL_REACH = 0.075  # of the picture's width
 PULL_DEPTH_REACH = 0.3  # as a ratio
 PULL_DOUBT = 0.5  # the network counts as so many points that agree with it
 MAX_PULL = 0.5
-MIN_SIGHTINGS = 3
 
 
-def normalised_nearness(depth: Array, is_inverse: bool) -> tuple[Array, float] | None:
-    """Inverse depth over its median, and that median; or None if the prediction is unusable."""
-    with np.errstate(divide="ignore", over="ignore"):
-        nearness = depth if is_inverse else 1 / depth
-    sample = nearness[2::6, 2::6]
-    sample = sample[sample > 0]  # sky would pull the median to nothing
-    if not np.isfinite(nearness.sum()) or nearness.min() < 0 or sample.size < 16:
-        return None
-    median = middle(sample)
-    return nearness / np.float32(median), median
+class Shape(NamedTuple):
+    """A usable prediction. It stays in the network's form, since every pass over it takes time."""
 
+    values: Array
+    is_inverse: bool
+    median_nearness: float
+    camera: Camera
 
-def at_tracks(nearness: Array, camera: Camera, tracks: Tracks) -> Array:
-    x, y = camera.project(tracks.rays).T.astype(np.float32, order="C")
-    return sample(nearness, x[None], y[None]).ravel().astype(float)
+    @classmethod
+    def of(cls, values: Array, is_inverse: bool, camera: Camera) -> "Shape | None":
+        least, some = values.min(), values[2::6, 2::6]  # NaN fails either test of `least`
+        if not (least >= 0 and values.max() < np.inf if is_inverse else least > 0):
+            return None
+        nearness = some if is_inverse else 1 / some
+        nearness = nearness[nearness > 0]  # sky would pull the median to nothing
+        return cls(values, is_inverse, middle(nearness), camera) if nearness.size >= 16 else None
 
+    def nearness_at(self, tracks: Tracks) -> Array:
+        """Inverse depth over its median in the picture."""
+        x, y = self.camera.project(tracks.rays).T.astype(np.float32, order="C")
+        values = sample(self.values, x[None], y[None]).ravel().astype(float)
+        # A blend of sky with a weight of 0 is NaN.
+        nearness: Array = np.fmax(values if self.is_inverse else 1 / values, 0)
+        return nearness / self.median_nearness
 
-def anchored_depth(nearness: Array, camera: Camera, anchor: Anchor) -> Array:
-    """+Inf at and past the horizon."""
-    if abs(anchor.warp).max() > 1e-4:
-        rays = pixel_rays(camera)
-        nearness = warped(nearness, rays[0, :, 0], rays[:, :1, 1], anchor.warp).clip(0)
-    with np.errstate(divide="ignore", over="ignore"):
-        depth: Array = np.float32(anchor.median_depth) / nearness
-    return depth
+    def depth(self, anchor: Anchor) -> Array:
+        """+Inf at and past the horizon. Only inverse depth is ever warped."""
+        with np.errstate(divide="ignore", over="ignore"):
+            if not self.is_inverse:
+                return self.values * np.float32(anchor.median_depth * self.median_nearness)
+            rays, network = pixel_rays(self.camera), self.values / np.float32(self.median_nearness)
+            nearness = warped(network, rays[0, :, 0], rays[:, :1, 1], anchor.warp)
+            depth: Array = np.float32(anchor.median_depth) / nearness.clip(0)
+            return depth
 
 
 def pull_nearer(depth: Array, camera: Camera, anchor: Anchor) -> None:
@@ -50,28 +61,27 @@ def pull_nearer(depth: Array, camera: Camera, anchor: Anchor) -> None:
 
     Never out: reflections and dirt on the lens track as far points, and too far is what crashes.
     """
-    if anchor.path is None:
+    if anchor.points is None:
         return
-    problem, state = anchor.path.problem, anchor.path.state
-    measured = (problem.seen.precision > 0).sum(0) >= MIN_SIGHTINGS
-    rays = problem.seen.rays[measured]
-    expected = expected_nearness(problem.network[measured], rays, state.warp)
-    nearer = np.log(state.nearness[measured] / expected).clip(-MAX_PULL, MAX_PULL)
+    rays, nearness, expected, _ = anchor.points
+    nearer = np.log(nearness / expected).clip(-MAX_PULL, MAX_PULL)
 
     # A point speaks for the pixels that are close to it both in the picture and in depth.
     reach = PULL_REACH * camera.size.width / camera.fx
     grid = cv2.resize(depth, PULL_GRID, interpolation=cv2.INTER_NEAREST_EXACT).clip(1e-6, 1e6)
-    grid_rays = pixel_rays(camera.resized(PULL_GRID)).reshape(-1, 3)
-    cells = np.column_stack(
-        [grid_rays[:, :2] / reach, np.log(anchor.median_depth / grid.ravel()) / PULL_DEPTH_REACH]
-    )
-    points = np.column_stack([rays[:, :2] / reach, np.log(expected) / PULL_DEPTH_REACH])
-    cells, points = cells.astype(np.float32), points.astype(np.float32)
-    closeness = cells @ points.T - (cells * cells).sum(1)[:, None] / 2
-    weights = np.exp(np.maximum(closeness - (points * points).sum(1) / 2, -30))
-    pull = (
-        (weights @ nearer.astype(np.float32) / (weights.sum(1) + PULL_DOUBT))
-        .clip(0)
-        .reshape(grid.shape)
-    )
+    cells, points = np.ones((5, grid.size), np.float32), np.ones((5, len(rays)), np.float32)
+    cells[:2], points[:2] = _grid_rays(camera) / reach, rays.T[:2] / reach
+    cells[2] = np.log(anchor.median_depth / grid.ravel()) / PULL_DEPTH_REACH
+    points[2] = np.log(expected) / PULL_DEPTH_REACH
+    # With these two rows, one product gives minus half of every squared distance.
+    cells[3], points[4] = ((each[:3] * each[:3]).sum(0) / -2 for each in (cells, points))
+    weights = cells.T @ points
+    np.exp(np.maximum(weights, -30, out=weights), out=weights)
+    pulls, support = np.array([nearer, np.ones_like(nearer)], np.float32) @ weights.T
+    pull = np.maximum(pulls / (support + PULL_DOUBT), 0).reshape(grid.shape)
     depth *= cv2.resize(np.exp(-pull), camera.size)
+
+
+@lru_cache(maxsize=1)
+def _grid_rays(camera: Camera) -> Array:
+    return pixel_rays(camera.resized(PULL_GRID)).reshape(-1, 3).T[:2].copy()

@@ -28,22 +28,25 @@ class Metres:
         self._warp_change, self._misfit = np.zeros(3), 0.0
         self._last_median = 1.0
         self._last_ns = self._supported_ns = 0
+        self._failure = Failure(TOO_LITTLE_MOTION)
 
     def step(self, exposed_ns: int, anchor: Anchor, repeated: bool) -> Scale:
         elapsed_s, self._last_ns = (exposed_ns - self._last_ns) / SECOND, exposed_ns
         last_median, self._last_median = self._last_median, anchor.median_depth
         missing = self._odometry.missing(exposed_ns)
-        if anchor.path is None:
+        if anchor.points is None:
             self._variance = math.inf
             return Scale(reason=missing or "too few tracked points")
-        self._variance += anchor.path.slip**2 + DRIFT_PER_ROOT_S**2 * elapsed_s
-        found: Measurement | Failure = Failure(missing or "the picture repeats")
-        if not missing and not repeated:
+        self._variance += anchor.points.slip**2 + DRIFT_PER_ROOT_S**2 * elapsed_s
+        if missing or repeated:
+            self._failure = Failure(missing or "the picture repeats")
+        elif anchor.path:
             found = measure(anchor.path, exposed_ns, self._odometry)
-        if isinstance(found, Measurement) and found.sigma <= MAX_SIGMA:
-            self._fuse(found, anchor)
-            self._supported_ns = exposed_ns
-        failure = found if isinstance(found, Failure) else Failure(TOO_LITTLE_MOTION)
+            if isinstance(found, Measurement) and found.sigma <= MAX_SIGMA:
+                self._fuse(found, anchor)
+                self._supported_ns = exposed_ns
+            self._failure = found if isinstance(found, Failure) else Failure(TOO_LITTLE_MOTION)
+        failure = self._failure
         # After a conflict, what odometry said just before is suspect too.
         if failure.conflict or exposed_ns - self._supported_ns > MAX_UNSUPPORTED_NS:
             self._variance = math.inf
@@ -53,7 +56,7 @@ class Metres:
         sigma = math.sqrt(self._variance + (self._misfit / 2) ** 2 + (leap / 2) ** 2)
         if sigma <= MAX_SIGMA:
             median_m = math.exp(self._log_scale) * anchor.median_depth
-            return Scale(Anchor(median_m, anchor.warp + self._warp_change, anchor.path), sigma)
+            return Scale(Anchor(median_m, anchor.warp + self._warp_change, anchor.points), sigma)
         if math.isinf(sigma):
             return Scale(reason=failure.reason)
         return Scale(reason=f"the scale is too uncertain: {sigma:.0%}; {failure.reason}")

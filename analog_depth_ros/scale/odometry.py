@@ -13,6 +13,7 @@ from analog_depth_ros.geometry.poses import (
     mount,
     rigid,
     rotation_from_vector,
+    turn_angle,
     vector_from_rotation,
 )
 
@@ -66,7 +67,7 @@ class Odometry:
         )
         if surprise > JUMP_M + MAX_ACCELERATION * seconds**2 / 2:
             return f"odometry jumped by {surprise:.2f} m"
-        turn = np.arccos(min(1.0, max(-1.0, (np.vdot(last[:3, :3], matrix[:3, :3]) - 1) / 2)))
+        turn = turn_angle(last[:3, :3].T @ matrix[:3, :3])
         if turn > JUMP_RAD + MAX_TURN_RATE * seconds:
             return f"odometry jumped by {np.degrees(turn):.0f} degrees"
         if seconds * SECOND > MAX_GAP_NS * 1.01:  # last, since an estimator's restart has both

@@ -11,7 +11,7 @@ import numpy as np
 
 from analog_depth_ros.arrays import Array, middle
 from analog_depth_ros.frames import SECOND
-from analog_depth_ros.geometry.poses import inverse, vector_from_rotation
+from analog_depth_ros.geometry.poses import inverse, turn_angle
 from analog_depth_ros.scale.adjust import (
     SHIFT_RANGE,
     Observations,
@@ -24,8 +24,10 @@ from analog_depth_ros.scale.adjust import (
 from analog_depth_ros.scale.tracker import Tracks
 
 MIN_TRACKS = 12
+MIN_SIGHTINGS = 3
 MAX_VIEWS = 9
 MAX_AGE_NS = 3 * SECOND  # odometry drifts, so older displacements say little
+ADJUST_EVERY_NS = 0.15 * SECOND  # frames in between add little parallax, and are only located
 TRACK_SIGMA_PX = 0.6
 FIRST_SHIFT = 0.35  # a room whose far wall is at three times the median depth
 WARP_SIGMA = np.array([0.2, 0.05, 0.05])
@@ -39,6 +41,14 @@ class Path(NamedTuple):
     stamps_ns: Array  # (K,)
     problem: Problem
     state: State
+
+
+class Points(NamedTuple):
+    """The corners that enough views have placed."""
+
+    rays: Array
+    nearness: Array
+    expected: Array  # the nearness that the network gives them
     slip: float  # how far the unit may have moved in this step
 
 
@@ -47,7 +57,8 @@ class Anchor(NamedTuple):
 
     median_depth: float
     warp: Array
-    path: Path | None = None  # None if the tracks were lost, and the unit is only a guess
+    points: Points | None = None  # None if the tracks were lost, and the unit is only a guess
+    path: Path | None = None  # in the steps that adjust it
 
 
 @dataclass
@@ -64,6 +75,8 @@ class Structure:
         self._anchor = Anchor(1.0, np.array([FIRST_SHIFT * free_warp, 0, 0]))
         self._views: list[View] = []
         self._nearness = np.empty(0)
+        self._placed = np.empty(0, bool)
+        self._adjusted_ns = 0
 
     def step(self, stamp_ns: int, tracks: Tracks, network: Array) -> Anchor:
         """`network` is the network's nearness at the tracks, over its median in the picture."""
@@ -93,13 +106,21 @@ class Structure:
         carried = self._nearness / np.maximum(z, 0.05)
 
         growth, warp = self._refit(network[shared], tracks.rays[shared], carried[shared])
-        views = self._recent_views(stamp_ns, tracks)
-        poses = np.stack([view.view_from_live for view in views]) @ inverse(live_from_last)
+        due = len(self._views) < MAX_VIEWS or stamp_ns - self._adjusted_ns >= ADJUST_EVERY_NS
+        views = self._recent_views(stamp_ns, tracks) if due else self._views
+        poses = np.array([view.view_from_live for view in views]) @ inverse(live_from_last)
         poses[:, :3, 3] /= growth
         nearness = np.where(shared, carried * growth, expected_nearness(network, tracks.rays, warp))
-        expected = warp * (1, SLOPE_MEMORY, SLOPE_MEMORY)
-        problem = Problem(_observations(tracks, views), network, expected, self._warp_sigma)
-        state, _ = adjust(problem, State(poses, nearness, warp))
+        state, path = State(poses, nearness, warp), None
+        if due:
+            expected = warp * (1, SLOPE_MEMORY, SLOPE_MEMORY)
+            problem = Problem(_observations(tracks, views), network, expected, self._warp_sigma)
+            state, _ = adjust(problem, state)
+            path = Path(np.array([view.stamp_ns for view in views]), problem, state)
+            self._placed = (problem.seen.precision > 0).sum(0) >= MIN_SIGHTINGS
+            self._adjusted_ns = stamp_ns
+        else:
+            self._placed &= shared
         ratios = np.log(state.nearness[shared] / carried[shared])
         change = middle(ratios)
         if not np.isfinite(ratios).all():
@@ -108,13 +129,15 @@ class Structure:
         for view, pose in zip(views, state.poses, strict=True):
             view.view_from_live, view.steps = pose, view.steps + 1
         self._views, self._nearness = views, state.nearness
-        slip = float(2 * middle(abs(ratios - change)) / np.sqrt(shared.sum()))
         # A turn hands the unit on to new points through the network's shape alone.
         slip = math.hypot(
-            slip, TURN_SLIP * np.linalg.norm(vector_from_rotation(live_from_last[:3, :3])) ** 0.5
+            2 * middle(abs(ratios - change)) / math.sqrt(len(ratios)),
+            TURN_SLIP * math.sqrt(turn_angle(live_from_last)),
         )
-        path = Path(np.array([view.stamp_ns for view in views]), problem, state, slip)
-        return Anchor(self._anchor.median_depth * float(np.exp(change)), state.warp, path)
+        rays = tracks.rays[self._placed]
+        expected = expected_nearness(network[self._placed], rays, state.warp)
+        points = Points(rays, state.nearness[self._placed], expected, slip)
+        return Anchor(self._anchor.median_depth * math.exp(change), state.warp, points, path)
 
     def _refit(self, network: Array, rays: Array, carried: Array) -> tuple[float, Array]:
         """The factor and the warp that lay the new prediction over the points from before."""
@@ -141,7 +164,7 @@ class Structure:
             if stamp_ns - view.stamp_ns <= MAX_AGE_NS
             and tracks.shared_with(view.tracks).sum() >= MIN_TRACKS
         ] + [last]
-        if len(views) > MAX_VIEWS:
+        while len(views) > MAX_VIEWS:
             stamps = np.array([view.stamp_ns for view in views])
             del views[1 + int(np.argmin(stamps[2:] - stamps[:-2]))]
         return views

@@ -5,6 +5,7 @@ import pytest
 
 from analog_depth_ros.config import Config
 from analog_depth_ros.geometry.poses import rigid, rotation_from_vector
+from analog_depth_ros.scale import structure
 from analog_depth_ros.sim.flight import weave
 from analog_depth_ros.sim.noise import Link
 from helpers import fly, oracle_pipeline, scale_errors
@@ -147,3 +148,13 @@ def test_a_frozen_picture_loses_its_metres_as_odometry_moves_on(noisy):
     found = states(fly(oracle_pipeline(), seen, flown, seconds=3.5, link=link))
     assert set(found[10:21]) == {"metric"}
     assert "metric" not in found[23:]
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+def test_frames_between_two_adjustments_get_true_metres_too(inverse, monkeypatch):
+    calls, usual = [], structure.adjust
+    monkeypatch.setattr(structure, "adjust", lambda *given: calls.append(1) or usual(*given))
+    flown = fly(oracle_pipeline(inverse=inverse), seconds=2.0, rate_hz=30)
+    assert len(calls) == 8 + 10  # until there are nine views, and then every fifth frame
+    assert set(states(flown)[15:]) == {"metric"}
+    assert abs(scale_errors(flown) - 1).max() < 0.06
