@@ -15,6 +15,7 @@ from analog_depth_ros.config import Config
 from analog_depth_ros.engines.attention import OPSET, define_fused, explicit, fused
 from analog_depth_ros.engines.bundle import REFERENCE, Bundle
 from analog_depth_ros.engines.quantise import quantise, recording_peaks
+from analog_depth_ros.engines.rewrite import resize_channels_last
 from analog_depth_ros.engines.torch_runtime import describe, torch_engine
 from analog_depth_ros.engines.trace import Traced, trace
 from analog_depth_ros.engines.verify import replay
@@ -51,7 +52,7 @@ def export(
     with staged(folder) as scratch:  # so that a failed export leaves an earlier bundle whole
         np.savez(scratch / REFERENCE, images=images, depth=depth, confidence=confidence)
         for name, traced in stages.items():
-            onnx.save(to_onnx(traced), scratch / f"{name}.onnx")
+            onnx.save(to_onnx(traced, for_cpu=precision == "fp32"), scratch / f"{name}.onnx")
     files = [REFERENCE, *(f"{name}.onnx" for name in stages)]
     bundle = Bundle(
         folder=folder,
@@ -74,7 +75,7 @@ def export(
     return bundle
 
 
-def to_onnx(traced: Traced) -> onnx.ModelProto:
+def to_onnx(traced: Traced, for_cpu: bool) -> onnx.ModelProto:
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):  # they report every step that they skip
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -92,6 +93,8 @@ def to_onnx(traced: Traced) -> onnx.ModelProto:
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of the exporting computer
     define_fused(model)
+    if for_cpu:
+        resize_channels_last(model)
     return model
 
 

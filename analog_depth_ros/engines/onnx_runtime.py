@@ -7,6 +7,9 @@ from analog_depth_ros.arrays import Array
 from analog_depth_ros.engines.bundle import Bundle
 from analog_depth_ros.engines.engine import Prediction
 
+# The first blocks the better fusions of a bias. The others undo `rewrite.resize_channels_last`.
+HARMFUL = ["MatMulAddFusion", "TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider"]
+
 
 class OnnxRuntime:
     def __init__(self, bundle: Bundle) -> None:
@@ -24,7 +27,7 @@ class OnnxRuntime:
                 bundle.onnx(stage),
                 options,
                 providers=["CPUExecutionProvider"],
-                disabled_optimizers=["MatMulAddFusion"],  # it blocks the better fusions of a bias
+                disabled_optimizers=HARMFUL,
             )
             binding = session.io_binding()
             for name in names["inputs"]:

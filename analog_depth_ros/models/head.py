@@ -27,13 +27,14 @@ class Waves(nn.Module):
     along_x: Tensor
     along_y: Tensor
 
-    def __init__(self, channels: int, rows: int, columns: int) -> None:
+    def __init__(self, channels: int, rows: int, columns: int, samples: int, pixels: int) -> None:
+        """Each of the rows and columns has so many samples, and spans so many pixels."""
         super().__init__()
         rates = 100.0 ** -(torch.arange(channels // 4) / (channels // 4))
 
         def waves(count: int) -> Tensor:
-            reach = (count - 1) / math.hypot(rows, columns)
-            angles = rates[:, None] * torch.linspace(-reach, reach, count)
+            reach = (count - 1 / pixels) / math.hypot(rows, columns)
+            angles = rates[:, None] * torch.linspace(-reach, reach, count * samples)
             return 0.1 * torch.cat([angles.sin(), angles.cos()])
 
         half = channels // 2
@@ -107,10 +108,8 @@ class Head(nn.Module):
         """The position terms of the four levels and of the full picture."""
         if not self.config.multi_view:
             return nn.ModuleList(nn.Identity() for _ in range(5))
-        levels = [Waves(width, rows, columns) for width in self.config.level_widths]
-        return nn.ModuleList(
-            [*levels, Waves(self.config.width // 2, rows * PATCH, columns * PATCH)]
-        )
+        levels = [Waves(width, rows, columns, 1, 1) for width in self.config.level_widths]
+        return nn.ModuleList([*levels, Waves(self.config.width // 2, rows, columns, 8, PATCH)])
 
     def forward(
         self, features: list[Tensor], rows: int, columns: int, waves: nn.ModuleList
@@ -128,7 +127,8 @@ class Head(nn.Module):
         fused = None
         for index in reversed(range(4)):
             fused = self.scratch[f"refinenet{index + 1}"](levels[index], fused, shapes[index])
-        x = waves[4](enlarge(self.scratch["output_conv1"](fused), (rows * PATCH, columns * PATCH)))
+        # These waves are so long that enlarging them is off by only 3e-7 at the usual size.
+        x = enlarge(waves[4](self.scratch["output_conv1"](fused)), (rows * PATCH, columns * PATCH))
         values = self.scratch["output_conv2"](x).float().exp()
         depth = values[:, 0]
         if self.config.multi_view:

@@ -93,11 +93,18 @@ def test_a_size_off_the_patch_grid_names_a_good_one(model):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize(("precision", "limit"), [("fp16", 0.01), ("fp32", 1e-4)])
+@pytest.mark.parametrize(
+    ("precision", "limit", "compiled"),
+    [("fp16", 0.01, False), ("fp32", 1e-4, False), ("fp16", 0.01, True)],
+)
 @pytest.mark.parametrize(("views", "mode"), [(1, "exact"), (3, "exact"), (4, "cached")])
-def test_cuda_graphs_give_what_the_cpu_gives(random_da3, model, views, mode, precision, limit):
+def test_cuda_graphs_give_what_the_cpu_gives(
+    random_da3, model, views, mode, precision, limit, compiled
+):
     spec = describe(model, NAMELESS, Config(size=str(SMALL), views=views, mode=mode))
-    engine = torch_engine(load_model(weights_file(str(random_da3))), spec, precision=precision)
+    engine = torch_engine(
+        load_model(weights_file(str(random_da3))), spec, None, compiled, precision
+    )
     assert f"{precision}, CUDA graphs" in engine.runtime.name
     kept = [found for found, _ in stream(engine)]  # later frames must not overwrite earlier ones
     for found, (expected, _) in zip(kept, stream(torch_engine(model, spec, CPU)), strict=True):
