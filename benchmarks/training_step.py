@@ -43,30 +43,48 @@ def plain_step_seconds(folder, spec, steps, accelerator):
     return (time.perf_counter() - began) / steps
 
 
+class Preloaded(Distillation):
+    """Trains on one batch, which lies ready on the device."""
+
+    ready = None
+
+    def sample(self, moment, seed):
+        return {"seed": torch.tensor(0)} if self.ready else super().sample(moment, seed)
+
+    def prepare(self, batch):
+        self.ready = self.ready or super().prepare(batch)
+        return self.ready
+
+
 @click.command()
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.argument("footage")
 @click.option("--size", default="224x168")
 @click.option("--steps", default=6)
+@click.option("--bank", type=click.Path(exists=True, path_type=Path), help="To mix it in.")
 @click.option("--precision", default="auto")
-def main(model, footage, size, steps, precision):
+def main(model, footage, size, steps, bank, precision):
     accelerator, config = start(precision), Config(model=str(model), size=size)
     weights = Weights.find(config)
-    spec = describe(network := weights.load(), weights, config)
-    job = Distillation(weights, network, spec, open_clips([footage], spec.size), Recipe(), 0)
-    with tempfile.TemporaryDirectory() as folder:
-        history = train(
-            job, Schedule(steps, 4, 1e-4, validate_every=steps), accelerator, Path(folder), {}
-        )
+    spec = describe(weights.load(), weights, config)
+    clips = open_clips([footage], spec.size)
+    recipe = Recipe("analog+bank" if bank else "analog", bank)
+
+    def run(kind):
+        job = kind(weights, weights.load(), spec, clips, recipe, 0)
+        with tempfile.TemporaryDirectory() as folder:
+            plan = Schedule(steps, 4, 1e-4, validate_every=steps)
+            return train(job, plan, accelerator, Path(folder), {})
+
+    history = run(Distillation)
+    if accelerator.device.type == "cuda":  # there, the host loads while the GPU works
+        loading = 1 - run(Preloaded).seconds / history.seconds
+    else:
+        loading = history.loading_seconds / history.seconds
     ours, plain = history.seconds / steps, plain_step_seconds(model, spec, steps, accelerator)
     print_row("Precision", "Ours (s)", "Loading and noise", "Plain loop (s)", "Faster by")
-    print_row(
-        accelerator.mixed_precision,
-        ours,
-        f"{history.loading_seconds / history.seconds:.1%}",
-        plain,
-        f"{plain / ours:.2f}x",
-    )
+    faster = f"{plain / ours:.2f}x"
+    print_row(accelerator.mixed_precision, f"{ours:.4f}", f"{loading:.1%}", f"{plain:.4f}", faster)
 
 
 if __name__ == "__main__":

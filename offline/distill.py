@@ -16,14 +16,15 @@ from analog_depth_ros.io.files import staged
 from analog_depth_ros.models.adapters import record_base
 from analog_depth_ros.models.base import DepthModel
 from analog_depth_ros.models.load import Weights
-from analog_depth_ros.sim.noise import make_noise
+from analog_depth_ros.sim.dice import Dice
+from analog_depth_ros.sim.noise import Noise
 from offline import losses
 from offline.augment import varied
 from offline.datasets.clip import Clip, Moments
 from offline.datasets.splits import split
 from offline.training import Batch, Job, batch_of
 
-VALIDATION_SAMPLES = 12
+VALIDATION_SAMPLES = 32
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,9 @@ class Distillation(Job):
         self.weights, self.spec, self.recipe = weights, spec, recipe
         self.training_set, self.held_out = map(Moments, split(clips))
         self.moments = len(self.training_set)
+        self.recordable = not recipe.posed  # the camera encoder turns to the host
         self.noises = {
-            training: make_noise(recipe.noise, recipe.bank, spec.size, held_out=not training)
+            training: Noise.open(recipe.noise, recipe.bank, spec.size, held_out=not training)
             for training in (True, False)
         }
         torch.manual_seed(seed)
@@ -66,6 +68,9 @@ class Distillation(Job):
         )
         # The teacher is this same model with the adapter switched off.
         self.model = peft.get_peft_model(model, config)
+        for layer in self.model.modules():  # autocast would only cast LoRA's input back again
+            if isinstance(layer, peft.tuners.lora.LoraLayer):
+                layer.cast_input_dtype_enabled = False
         self.model.peft_config["default"].base_model_name_or_path = weights.name
         self._validation: list[Batch] = []
 
@@ -80,6 +85,7 @@ class Distillation(Job):
         numbers = clip.window(live, self.spec.views, clip.stride(self.recipe.stride))
         sample = {"images": clip.images(numbers), "seed": torch.tensor(seed)}
         sample["spared"] = torch.tensor(False)
+        sample["recorded"] = self.noises[self.training].recorded(Dice([seed], self.spec.views))
         if posed and clip.poses is not None:
             # As the official code does: from the first view, with the median distance as the unit.
             poses = inverse(clip.poses[numbers]) @ clip.poses[numbers[0]]
@@ -90,14 +96,19 @@ class Distillation(Job):
         return sample
 
     def prepare(self, batch: Batch) -> Batch:
-        clean, noisy, noise = batch["images"] / 255, [], self.noises[self.training]
-        for views, seed in zip(clean, batch["seed"].tolist(), strict=True):
-            generator = torch.Generator(clean.device).manual_seed(seed)
-            # A recorded band of snow could have fallen on any other lines.
-            lines = seed % self.spec.size.height * (self.training and self.recipe.augment)
-            noisy.append(noise(views.roll(lines, -2), generator).roll(-lines, -2))
-        spared = batch["spared"].reshape(-1, 1, 1, 1, 1)
-        return batch | {"images": clean, "noisy": torch.where(spared, clean, torch.stack(noisy))}
+        clean, seeds = batch["images"] / 255, batch["seed"].tolist()
+        # A recorded band of snow could have fallen on any other lines.
+        moves = self.training and self.recipe.augment
+        lines = [seed % self.spec.size.height * moves for seed in seeds]
+        noisy = self.noises[self.training](
+            _rolled(clean, lines).flatten(0, 1),
+            Dice(seeds, self.spec.views, clean.device),
+            batch["recorded"].flatten(0, 1),
+        )
+        noisy = _rolled(noisy.reshape(clean.shape), [-each for each in lines])
+        noisy = torch.where(batch["spared"].reshape(-1, 1, 1, 1, 1), clean, noisy)
+        kept = {name: batch[name] for name in ("spared", "poses", "intrinsics") if name in batch}
+        return kept | {"images": clean, "noisy": noisy}
 
     def _cameras(self, batch: Batch) -> tuple[Tensor, ...]:
         return (batch["poses"], batch["intrinsics"]) if "poses" in batch else ()
@@ -142,3 +153,7 @@ class Distillation(Job):
             self.model.save_pretrained(str(scratch), save_embedding_layers=False)
             record_base(scratch, self.weights.name, self.weights.base_sha256)
             (scratch / "README.md").unlink(missing_ok=True)  # peft's empty model card
+
+
+def _rolled(windows: Tensor, lines: list[int]) -> Tensor:
+    return torch.stack([views.roll(each, -2) for views, each in zip(windows, lines, strict=True)])

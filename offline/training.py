@@ -7,6 +7,7 @@ two processes equal one with twice the batch.
 import json
 import logging
 import math
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -18,11 +19,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, AutocastKwargs, DistributedDataParallelKwargs
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 from tqdm import tqdm
 
 from analog_depth_ros.arrays import Array
@@ -85,6 +86,7 @@ class Job(nn.Module, ABC):
     """What is trained. Calling it on a batch gives the loss to lower."""
 
     moments: int  # how many there are to train on
+    recordable = False  # whether every call runs the same kernels, without turning to the host
 
     @abstractmethod
     def sample(self, moment: int, seed: int) -> Batch:
@@ -127,7 +129,15 @@ def _order(count: int, seed: int, epoch: int) -> Array:
 
 
 def batch_of(samples: list[Batch], device: torch.device) -> Batch:
-    return {key: torch.stack([sample[key] for sample in samples]).to(device) for key in samples[0]}
+    return _sent(default_collate(samples), device)
+
+
+def _sent(batch: Batch, device: torch.device) -> Batch:
+    """Seeds stay, since the host reads them."""
+    return {
+        key: value if key == "seed" else value.to(device, non_blocking=True)
+        for key, value in batch.items()
+    }
 
 
 def start(precision: str = "auto") -> Accelerator:
@@ -158,7 +168,7 @@ def train(
     )
     checkpoint = Checkpoint(folder / CHECKPOINT, job, optimizer, accelerator, settings)
     history = checkpoint.load()
-    wrapped, stepper = accelerator.prepare(job, optimizer)
+    trained = [parameter for group, _ in groups for parameter in group]
 
     def validate() -> None:
         if accelerator.is_main_process:
@@ -170,6 +180,7 @@ def train(
                 if history.best == history.validations[-1]:
                     job.save(folder)
                 checkpoint.save(history)
+        job.train()
         accelerator.wait_for_everyone()
 
     if not history.validations:
@@ -177,11 +188,14 @@ def train(
         validate()
     steps = range(len(history.losses), schedule.steps)
     first = accelerator.process_index * schedule.batch
-    numbers = (
-        range(step * samples_a_step + first, step * samples_a_step + first + schedule.batch)
-        for step in steps
-    )
-    batches = _batches(Samples(job, schedule.seed), list(numbers), accelerator.device)
+    starts = (step * samples_a_step + first for step in steps)
+    numbers = [range(each, each + schedule.batch) for each in starts]
+    samples, device = Samples(job.train(), schedule.seed), accelerator.device
+    if steps and job.recordable and device.type == "cuda" and accelerator.num_processes == 1:
+        _record(job, batch_of([samples[number] for number in numbers[0]], device), accelerator)
+    batches = _batches(job, samples, numbers, device)
+    batch = next(batches, {})
+    wrapped, stepper = accelerator.prepare(job, optimizer)
     hidden = None if accelerator.is_main_process else True
     for step in (
         progress := tqdm(
@@ -189,17 +203,17 @@ def train(
         )
     ):
         began = time.perf_counter()
-        with torch.no_grad():
-            batch = job.train().prepare(next(batches))
-        history.loading_seconds += time.perf_counter() - began
         for group, (_, factor) in zip(optimizer.param_groups, groups, strict=True):
             group["lr"] = schedule.rate * factor * schedule.rate_factor(step)
         with _attention_for(accelerator):
             loss = wrapped(batch)
         accelerator.backward(loss)
-        accelerator.clip_grad_norm_(job.parameters(), 1.0)
+        accelerator.clip_grad_norm_(trained, 1.0)
         stepper.step()
         stepper.zero_grad()
+        loading_began = time.perf_counter()
+        batch = next(batches, {})  # while a GPU works on this step
+        history.loading_seconds += time.perf_counter() - loading_began
         history.losses.append(float(accelerator.reduce(loss.detach(), "mean")))
         if not math.isfinite(history.losses[-1]):
             raise UserError(
@@ -226,17 +240,31 @@ def _attention_for(accelerator: Accelerator) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-def _batches(samples: Samples, numbers: list[range], device: torch.device) -> Iterator[Batch]:
+def _record(job: Job, batch: Batch, accelerator: Accelerator) -> None:
+    """Both passes become CUDA graphs. Kernel launches would otherwise set the pace."""
+    prepared = job.prepare(batch)
+    with accelerator.autocast(AutocastKwargs(cache_enabled=False)):
+        torch.cuda.make_graphed_callables(job, (prepared,), allow_unused_input=True)  # type: ignore[arg-type]
+
+
+def _batches(
+    job: Job, samples: Samples, numbers: list[range], device: torch.device
+) -> Iterator[Batch]:
     on_gpu = device.type == "cuda"  # on a CPU, workers would only take cores from the network
     loader = DataLoader(
         samples,
         batch_sampler=numbers,  # type: ignore[arg-type]
-        num_workers=4 * on_gpu,
+        num_workers=min(8, len(os.sched_getaffinity(0))) * on_gpu,
         pin_memory=on_gpu,
         multiprocessing_context="fork" if on_gpu else None,  # clips hold closures and mappings
     )
+    side = torch.cuda.Stream(device) if on_gpu else None  # so that this overlaps the running step
     for batch in loader:
-        yield {key: value.to(device, non_blocking=True) for key, value in batch.items()}
+        with torch.no_grad(), torch.cuda.stream(side):
+            prepared = job.prepare(_sent(batch, device))
+        if side:
+            torch.cuda.current_stream().wait_stream(side)
+        yield prepared
 
 
 @dataclass(frozen=True)

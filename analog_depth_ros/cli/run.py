@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -64,8 +63,7 @@ def demo(out: Path, frames: int, show: bool, overwrite: bool, config: Config) ->
     require_torch()
     from analog_depth_ros.models.load import DownloadError
     from analog_depth_ros.sim.flight import Flight
-    from analog_depth_ros.sim.link import analog_link
-    from analog_depth_ros.sim.noise import Link
+    from analog_depth_ros.sim.noise import Link, Noise
     from analog_depth_ros.sim.record import record
 
     try:
@@ -82,7 +80,7 @@ def demo(out: Path, frames: int, show: bool, overwrite: bool, config: Config) ->
         Flight(Size(640, 480)),
         frames,
         10,
-        Link(partial(analog_link, strength=0.6)),
+        Link(Noise(strength=0.6)),
     )
     _process(
         str(out / "flight.mcap"), config, [out / "preview.mp4", out / "depth.mcap"], show, engine

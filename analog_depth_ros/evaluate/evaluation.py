@@ -159,11 +159,11 @@ def _noisy(events: Iterator[Frame | Pose], run: Run) -> Iterator[Frame | Pose]:
     links = {}
     for event in events:
         if run.noise != "none" and isinstance(event, Frame):
-            from analog_depth_ros.sim.noise import Link, make_noise
+            from analog_depth_ros.sim.noise import Link, Noise
 
             if (size := Size.of(event.image)) not in links:
                 links[size] = Link(
-                    make_noise(run.noise, run.bank, size, held_out=True, rectified=False)
+                    Noise.open(run.noise, run.bank, size, held_out=True, rectified=False)
                 )
             event = replace(event, image=links[size](event.image))
         yield event

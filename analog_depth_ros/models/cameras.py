@@ -21,7 +21,7 @@ def invert(pose: Tensor) -> Tensor:
 def rotation_matrix(quaternion: Tensor) -> Tensor:
     """(..., 4) xyzw of any length -> (..., 3, 3)."""
     unit = F.normalize(quaternion, dim=-1)[..., None, :]
-    axes = torch.eye(3).to(unit).expand(*unit.shape[:-2], 3, 3)
+    axes = torch.eye(3, dtype=unit.dtype, device=unit.device).expand(*unit.shape[:-2], 3, 3)
     twice = 2 * torch.cross(unit[..., :3], axes, dim=-1)
     return (axes + unit[..., 3:] * twice + torch.cross(unit[..., :3], twice, dim=-1)).mT
 
@@ -60,7 +60,7 @@ class CameraDecoder(nn.Module):
         """(B, V, 2C) -> camera_from_world (B, V, 3, 4) and intrinsics (B, V, 3, 3), in fp32."""
         x = self.backbone(tokens)
         rotation, position = rotation_matrix(self.fc_qvec(x).float()), self.fc_t(x).float()
-        half = position.new_tensor(shape[::-1]) / 2
+        half = torch.stack([position.new_full((), side / 2) for side in shape[::-1]])
         focal = half / (self.fc_fov(x).float().flip(-1) / 2).tan().clamp(min=1e-6)
         intrinsics = torch.diag_embed(F.pad(focal, (0, 1), value=1.0))
         intrinsics[..., :2, 2] = half

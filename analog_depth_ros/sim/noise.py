@@ -1,6 +1,5 @@
 """The noises of a link behind one interface: RGB in [0, 1], (B, 3, H, W), in and out."""
 
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -13,10 +12,10 @@ from analog_depth_ros.arrays import Array, Size
 from analog_depth_ros.config import Config
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.io.bank import Bank
+from analog_depth_ros.sim.dice import Dice
 from analog_depth_ros.sim.link import analog_link
 from analog_depth_ros.video.rectify import Box, Rectifier, assumed_camera
 
-Noise = Callable[[Tensor, torch.Generator], Tensor]
 STATISTICS_SAMPLES = 256
 
 
@@ -60,57 +59,75 @@ class Residuals:
         )
         return axes, torch.sqrt(power / torch.tensor(len(self.sample)))
 
-    def bank(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        picks = torch.randint(
-            len(self._indices), images.shape[:1], generator=generator, device=images.device
-        )
-        residuals = self.take(picks.tolist()).to(images.device, non_blocking=True)
-        return (images + residuals / 255).clamp(0, 1)
+    def draw(self, dice: Dice) -> Tensor:
+        return self.take(dice.picks(len(self._indices)))
 
-    def white(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        noise = torch.randn(images.shape, generator=generator, device=images.device)
+    def white(self, images: Tensor, dice: Dice) -> Tensor:
+        noise = dice.normal(*images.shape[1:])
         self._variance = self._variance.to(noise)
         return (images + noise * self._variance.sqrt()).clamp(0, 1)
 
-    def spectrum(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        white = torch.randn(images.shape, generator=generator, device=images.device)
+    def spectrum(self, images: Tensor, dice: Dice) -> Tensor:
+        white = dice.normal(*images.shape[1:])
         axes, gains = self._filters = self._filters[0].to(white), self._filters[1].to(white)
         shaped = torch.fft.irfft2(torch.fft.rfft2(white) * gains, images.shape[-2:])
         return (images + torch.einsum("ij,bjhw->bihw", axes, shaped)).clamp(0, 1)
 
 
-def make_noise(
-    name: str, bank: Path | None, size: Size, held_out: bool = False, rectified: bool = True
-) -> Noise:
-    """`a+b` gives each picture one of the two. `rectified` pictures have been through the front."""
-    noises: list[Noise] = []
-    for part in name.split("+"):
+class Noise:
+    """`a+b` gives each picture one of the two."""
+
+    def __init__(
+        self, name: str = "analog", residuals: Residuals | None = None, strength: float = 1.0
+    ) -> None:
+        self._parts, self._residuals, self._strength = name.split("+"), residuals, strength
+
+    @classmethod
+    def open(
+        cls,
+        name: str,
+        bank: Path | None,
+        size: Size,
+        held_out: bool = False,
+        rectified: bool = True,
+    ) -> "Noise":
+        """`rectified` pictures have been through the front."""
+        if name in ("none", "analog"):
+            return cls(name)
+        if bank is None:
+            raise UserError(f"The {name} noise comes from a noise bank. Pass --bank DIR.")
+        return cls(name, Residuals(Bank.open(bank), size, held_out, rectified))
+
+    def recorded(self, dice: Dice) -> Tensor:
+        """What has to be read from the bank first. A data loader's worker can do that."""
+        if self._residuals is None or "bank" not in self._parts:
+            return torch.empty(0, 0)
+        return self._residuals.draw(dice)
+
+    def __call__(self, images: Tensor, dice: Dice, recorded: Tensor) -> Tensor:
+        noisy, *others = (self._add(part, images, dice, recorded) for part in self._parts)
+        for other in others:
+            noisy = torch.where(dice.uniform(1, 1, 1) < 0.5, noisy, other)
+        return noisy
+
+    def _add(self, part: str, images: Tensor, dice: Dice, recorded: Tensor) -> Tensor:
         if part == "none":  # to distil for cached mode alone
-            noises.append(lambda images, generator: images)
-        elif part == "analog":
-            noises.append(analog_link)
-        elif bank is None:
-            raise UserError(f"The {part} noise comes from a noise bank. Pass --bank DIR.")
-        else:
-            noises.append(getattr(Residuals(Bank.open(bank), size, held_out, rectified), part))
-
-    def mixed(images: Tensor, generator: torch.Generator) -> Tensor:
-        picks = torch.randint(
-            len(noises), images.shape[:1], generator=generator, device=images.device
-        )
-        every = torch.stack([noise(images, generator) for noise in noises])
-        return every[picks, torch.arange(len(images), device=images.device)]
-
-    return noises[0] if len(noises) == 1 else mixed
+            return images
+        if part == "analog":
+            return analog_link(images, dice, self._strength)
+        if part == "bank":
+            return images.add(recorded, alpha=1 / 255).clamp_(0, 1)
+        gaussian: Tensor = getattr(self._residuals, part)(images, dice)
+        return gaussian
 
 
 class Link:
     """A noise on one captured uint8 frame after another, repeatably."""
 
-    def __init__(self, noise: Noise = analog_link, seed: int = 0) -> None:
-        self._noise, self._generator = noise, torch.Generator().manual_seed(seed)
+    def __init__(self, noise: Noise | None = None, seed: int = 0) -> None:
+        self._noise, self._dice = noise or Noise(), Dice([seed])
 
     def __call__(self, image: Array) -> Array:
         clean = torch.tensor(image).permute(2, 0, 1)[None] / 255
-        noisy = self._noise(clean, self._generator)[0].permute(1, 2, 0)
+        noisy = self._noise(clean, self._dice, self._noise.recorded(self._dice))[0].permute(1, 2, 0)
         return np.ascontiguousarray((255 * noisy).round().byte().numpy())

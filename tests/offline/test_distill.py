@@ -32,6 +32,14 @@ def lora_of(folder):
     return {name: tensor for name, tensor in tensors.items() if name.startswith("weights/")}
 
 
+def assert_same_run(one, other):
+    """A GPU's backward kernels add in no fixed order. Each step moves a weight by up to 3e-4."""
+    gaps = torch.cat(
+        [(lora_of(one)[name] - each).flatten() for name, each in lora_of(other).items()]
+    )
+    assert gaps.abs().mean() <= 1e-5 * torch.cuda.is_available()
+
+
 @pytest.fixture(scope="module")
 def adapter(flight_bag, random_da3, tmp_path_factory):
     out = tmp_path_factory.mktemp("adapter")
@@ -115,7 +123,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(adapter, flight_bag, ra
     assert subprocess.run([sys.executable, "-c", script, *map(str, arguments)]).returncode == -9
     assert "with steps 4, not 9" in refuse(*arguments, "--steps", 9, main=main)
     assert "Resuming after step 2" in succeed(*arguments, main=main)
-    torch.testing.assert_close(lora_of(tmp_path), lora_of(adapter), rtol=0, atol=0)
+    assert_same_run(tmp_path, adapter)
 
 
 def test_two_processes_equal_one_with_twice_the_batch(adapter, flight_bag, random_da3, tmp_path):
@@ -174,7 +182,7 @@ def test_an_adapter_in_the_config_is_not_trained_on(adapter, flight_bag, random_
     (config := tmp_path / "drone.yaml").write_text(f"adapter: {adapter}\n")
     more = "--batch", 2, "--rate", 3e-4, "--config", config
     succeed(*words(flight_bag, random_da3, tmp_path / "new", *more), main=main)
-    torch.testing.assert_close(lora_of(tmp_path / "new"), lora_of(adapter), rtol=0, atol=0)
+    assert_same_run(tmp_path / "new", adapter)
 
 
 def test_export_merges_the_adapter(adapter, bundle, random_da3, tmp_path):
@@ -222,3 +230,15 @@ def test_another_run_below_the_output_is_neither_resumed_nor_removed(
     assert "--overwrite" in refuse(*words(flight_bag, tiny_dpt, tmp_path), main=main)
     succeed(*words(flight_bag, tiny_dpt, tmp_path, "--overwrite"), main=main)
     assert other.exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("kind", ["random_da3", "tiny_dpt"])
+def test_recorded_steps_equal_plain_ones(request, flight_bag, tmp_path, monkeypatch, kind):
+    def run(out):
+        succeed(*words(flight_bag, request.getfixturevalue(kind), out, "--batch", 2), main=main)
+        return json.loads((out / "metrics.json").read_text())["losses"]
+
+    recorded = run(tmp_path / "recorded")
+    monkeypatch.setattr("offline.training._record", lambda *_: None)
+    assert recorded == pytest.approx(run(tmp_path / "plain"), rel=0.01)

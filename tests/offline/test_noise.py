@@ -8,7 +8,8 @@ import torch
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.io.bank import Bank
-from analog_depth_ros.sim.noise import Link, Residuals, make_noise
+from analog_depth_ros.sim.dice import Dice
+from analog_depth_ros.sim.noise import Link, Noise, Residuals
 from helpers import picture, refuse, succeed, write_pictures
 from offline.cli.main import main
 from offline.noise.analysis import analyse
@@ -59,9 +60,10 @@ def test_white_noise_is_flat_and_has_no_bands():
     assert found.banding == pytest.approx(1 / 64, rel=0.1)
 
 
-def added(name, bank, size):
-    grey = torch.full((1600, 3, *size[::-1]), 0.5)
-    return make_noise(name, bank.folder, size)(grey, torch.Generator().manual_seed(0)) - grey
+def added(name, bank, size, count=1600, **options):
+    grey = torch.full((count, 3, *size[::-1]), 0.5)
+    noise, dice = Noise.open(name, bank.folder, size, **options), Dice([0], count)
+    return noise(grey, dice, noise.recorded(dice)) - grey
 
 
 def test_white_matches_the_variance_and_spectrum_the_spectrum_after_resizing(bank):
@@ -84,11 +86,7 @@ def test_white_matches_the_variance_and_spectrum_the_spectrum_after_resizing(ban
 
 
 def test_bank_noise_comes_only_from_its_split(bank):
-    grey, generator = torch.full((20, 3, *SIZE[::-1]), 0.5), torch.Generator().manual_seed(0)
-    noise = (
-        make_noise("bank", bank.folder, SIZE, held_out=True, rectified=False)(grey, generator)
-        - grey
-    )
+    noise = added("bank", bank, SIZE, 20, held_out=True, rectified=False)
     drawn = {(255 * each).round().short().permute(1, 2, 0).numpy().tobytes() for each in noise}
     assert len(drawn) > 5
     assert drawn <= {each.tobytes() for each in bank.residuals[121:]}
@@ -122,4 +120,16 @@ def test_a_camera_that_moved_is_refused_but_a_bad_link_is_not(tmp_path):
 
 def test_a_noise_that_needs_a_bank_says_so():
     with pytest.raises(UserError, match="--bank"):
-        make_noise("white", None, SIZE)
+        Noise.open("white", None, SIZE)
+
+
+@pytest.mark.parametrize("name", ["white", "spectrum", "analog+bank"])
+def test_a_windows_noise_depends_on_its_own_seed_alone(bank, name):
+    noise = Noise.open(name, bank.folder, Size(56, 56))
+
+    def noisy(*seeds):
+        dice = Dice(seeds, 3)
+        return noise(torch.full((3 * len(seeds), 3, 56, 56), 0.5), dice, noise.recorded(dice))
+
+    torch.testing.assert_close(noisy(1, 2)[3:], noisy(2))
+    assert not torch.allclose(noisy(1), noisy(2))
