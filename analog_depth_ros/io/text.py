@@ -19,7 +19,7 @@ def read_text(file: Path, max_bytes: int) -> str:
         text = data.decode("utf-8-sig")
     if not text.strip():
         raise UserError(f"{file} is empty.")
-    return "\n".join(text.splitlines()).replace("\u00a0", " ")  # web pages' spaces
+    return "\n".join(text.splitlines())
 
 
 def read_yaml(file: Path) -> dict[Any, Any]:
@@ -27,7 +27,7 @@ def read_yaml(file: Path) -> dict[Any, Any]:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
-    text = read_text(file, MAX_YAML_BYTES)
+    text = read_text(file, MAX_YAML_BYTES).replace("\u00a0", " ")  # web pages' spaces
     cure = "Indent with spaces alone." if "\t" in text else ""
     text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text.expandtabs(4), flags=re.MULTILINE)
     with explained(f"{file} is not valid YAML", YAMLError, ValueError, RecursionError, cure=cure):

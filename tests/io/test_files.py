@@ -8,7 +8,7 @@ from analog_depth_ros.config import Config
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.io.calibration import read_calibration, write_calibration
-from analog_depth_ros.io.tum import read_trajectory
+from analog_depth_ros.io.tum import read_listing, read_trajectory
 from helpers import ROOT
 
 CAMERA = Camera(Size(640, 480), 500, 501, 320, 240, "plumb_bob", (-0.3, 1e-5, 0, 0, 0))
@@ -126,3 +126,8 @@ def test_a_bad_pose_names_its_line(tmp_path, line):
 def test_real_calibrations(shared, name, model, size, fx):
     camera = read_calibration(shared / "data/calibrations" / name)
     assert (camera.model, camera.size, round(camera.fx, 3)) == (model, size, fx)
+
+
+def test_a_no_break_space_parts_columns_but_stays_in_a_files_name(tmp_path):
+    (listing := tmp_path / "rgb.txt").write_text("1.5\u00a0first\u00a0shot.png\n")
+    assert read_listing(listing) == [(1_500_000_000, tmp_path / "first\u00a0shot.png")]
