@@ -52,6 +52,8 @@ class Preloaded(Distillation):
         return {"seed": torch.tensor(0)} if self.ready else super().sample(moment, seed)
 
     def prepare(self, batch):
+        if not self.training:
+            return super().prepare(batch)
         self.ready = self.ready or super().prepare(batch)
         return self.ready
 
