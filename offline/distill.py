@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import peft
 import torch
+from peft.helpers import rescale_adapter_scale
 from torch import Tensor
 
 from analog_depth_ros.engines.engine import Spec
@@ -39,6 +41,7 @@ class Recipe:
     augment: bool = True  # so that a little footage and a small bank go further
     clean_share: float = 0.25  # of the windows, so that clean pictures stay as they were
     clean_weight: float = 3.0  # of such a window in the loss
+    strength: float = 0.75  # of what was learned; in full it fits its own footage too closely
 
 
 class Distillation(Job):
@@ -71,7 +74,10 @@ class Distillation(Job):
         for layer in self.model.modules():  # autocast would only cast LoRA's input back again
             if isinstance(layer, peft.tuners.lora.LoraLayer):
                 layer.cast_input_dtype_enabled = False
-        self.model.peft_config["default"].base_model_name_or_path = weights.name
+        # Only what is saved changes here: the layers have taken their scale already.
+        saved: Any = self.model.peft_config["default"]
+        saved.base_model_name_or_path = weights.name
+        saved.lora_alpha = recipe.alpha * recipe.strength
         self._validation: list[Batch] = []
 
     def sample(self, moment: int, seed: int) -> Batch:
@@ -146,7 +152,8 @@ class Distillation(Job):
                 )
             self._validation.append(batch | {"teacher": self._teacher(batch)})
         pairs = (self._pair(batch, batch["teacher"]) for batch in self._validation)
-        return float(torch.stack([losses.distillation(*pair) for pair in pairs]).mean())
+        with rescale_adapter_scale(self.model, self.recipe.strength):
+            return float(torch.stack([losses.distillation(*pair) for pair in pairs]).mean())
 
     def save(self, folder: Path) -> None:
         with staged(folder) as scratch:

@@ -42,7 +42,7 @@ def noise_bank(videos: Sequence[str], out: Path, overwrite: bool) -> None:
 )
 @bank_option
 @click.option(
-    "--rank", type=click.IntRange(1, 256), default=8, show_default=True, help="Alpha is twice this."
+    "--rank", type=click.IntRange(1, 256), default=8, show_default=True, help="Of each LoRA update."
 )
 @training_options
 @configured("model")
@@ -80,6 +80,7 @@ def distill(
             relative=False,
             augment=False,
             clean_share=0,
+            strength=1,
         )
     spec = describe(model, weights, config)
     clips = open_clips(clean, spec.size, with_poses=recipe.posed)

@@ -20,6 +20,7 @@ from helpers import SMALL, picture, refuse, succeed
 from offline import losses
 from offline.cli.main import main
 from offline.distill import Distillation
+from offline.training import History
 
 
 def words(source, model, out, *more):
@@ -91,6 +92,22 @@ def test_only_the_backbones_attention_changes_and_merged_equals_unmerged(
     )
     assert not torch.allclose(unmerged, plain, rtol=1e-3)
     assert torch.allclose(merged(images).depth, unmerged, rtol=1e-4, atol=1e-6)
+
+
+def test_the_saved_adapter_has_the_drift_that_was_reported(
+    flight_bag, tiny_dpt, tmp_path, monkeypatch
+):
+    jobs, usual = [], Distillation.save
+    monkeypatch.setattr(History, "best", property(lambda history: history.validations[-1]))
+    monkeypatch.setattr(Distillation, "save", lambda job, out: jobs.append(job) or usual(job, out))
+    succeed(*words(flight_bag, tiny_dpt, tmp_path, "--rate", 0.01), main=main)
+    _, reported = json.loads((tmp_path / "metrics.json").read_text())["validations"][-1]
+    assert peft.PeftConfig.from_pretrained(tmp_path).lora_alpha == 12
+    merged, drifts = Weights.find(Config(adapter=str(tmp_path))).load(), []
+    for batch in jobs[0]._validation:
+        found, teacher = merged(batch["noisy"].cpu()).depth, batch["teacher"].cpu()
+        drifts.append((losses.distillation(found, teacher) / teacher.mean()).item())
+    assert np.mean(drifts) == pytest.approx(reported, rel=1e-3)
 
 
 def test_the_best_adapter_is_kept_and_not_the_last(flight_bag, tiny_dpt, tmp_path, monkeypatch):
