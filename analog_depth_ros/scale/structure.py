@@ -77,6 +77,7 @@ class Structure:
         self._nearness = np.empty(0)
         self._placed = np.empty(0, bool)
         self._adjusted_ns = 0
+        self._adjust_every_ns = 0 if free_warp else ADJUST_EVERY_NS  # a warp changes with the view
 
     def step(self, stamp_ns: int, tracks: Tracks, network: Array) -> Anchor:
         """`network` is the network's nearness at the tracks, over its median in the picture."""
@@ -106,7 +107,7 @@ class Structure:
         carried = self._nearness / np.maximum(z, 0.05)
 
         growth, warp = self._refit(network[shared], tracks.rays[shared], carried[shared])
-        due = len(self._views) < MAX_VIEWS or stamp_ns - self._adjusted_ns >= ADJUST_EVERY_NS
+        due = len(self._views) < MAX_VIEWS or stamp_ns - self._adjusted_ns >= self._adjust_every_ns
         views = self._recent_views(stamp_ns, tracks) if due else self._views
         poses = np.array([view.view_from_live for view in views]) @ inverse(live_from_last)
         poses[:, :3, 3] /= growth

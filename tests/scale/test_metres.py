@@ -107,10 +107,11 @@ FAULTS = {
 }
 
 
+@pytest.mark.parametrize("inverse", [False, True])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_faulty_odometry_gives_right_metres_or_a_reason(fault):
+def test_faulty_odometry_gives_right_metres_or_a_reason(fault, inverse):
     odometry, reason = FAULTS[fault]
-    flown = fly(oracle_pipeline(inverse=True), odometry=odometry)
+    flown = fly(oracle_pipeline(inverse=inverse), odometry=odometry)
     assert abs(np.log(scale_errors(flown))).max(initial=0) < np.log(1.25)
     if fault == "jumping":  # the metres from before the jump are carried across it
         assert set(states(flown)[10:]) == {"metric"}
@@ -150,11 +151,10 @@ def test_a_frozen_picture_loses_its_metres_as_odometry_moves_on(noisy):
     assert "metric" not in found[23:]
 
 
-@pytest.mark.parametrize("inverse", [False, True])
-def test_frames_between_two_adjustments_get_true_metres_too(inverse, monkeypatch):
+def test_frames_between_two_adjustments_get_true_metres_too(monkeypatch):
     calls, usual = [], structure.adjust
     monkeypatch.setattr(structure, "adjust", lambda *given: calls.append(1) or usual(*given))
-    flown = fly(oracle_pipeline(inverse=inverse), seconds=2.0, rate_hz=30)
+    flown = fly(oracle_pipeline(), seconds=2.0, rate_hz=30)
     assert len(calls) == 8 + 10  # until there are nine views, and then every fifth frame
     assert set(states(flown)[15:]) == {"metric"}
     assert abs(scale_errors(flown) - 1).max() < 0.06
