@@ -89,7 +89,8 @@ _calls = {}  # of the one rival in this process
 
 def enter(make, *arguments):
     _calls.update(make(*arguments))
-    _calls["frame"]()
+    for _ in range(3):  # ONNX Runtime plans its memory in one run, and takes it in the next
+        _calls["frame"]()
 
 
 def take_turn(part, period):

@@ -7,8 +7,12 @@ from analog_depth_ros.arrays import Array
 from analog_depth_ros.engines.bundle import Bundle
 from analog_depth_ros.engines.engine import Prediction
 
-# The first blocks the better fusions of a bias. The others undo `rewrite.resize_channels_last`.
-HARMFUL = ["MatMulAddFusion", "TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider"]
+HARMFUL = [
+    "MatMulAddFusion",  # these two fuse a bias into kernels that are slower than the parts
+    "BiasGeluFusion",
+    "TransposeOptimizer",  # these two undo `rewrite.resize_channels_last`
+    "TransposeOptimizer_CPUExecutionProvider",
+]
 
 
 class OnnxRuntime:
