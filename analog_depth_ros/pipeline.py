@@ -63,7 +63,7 @@ class Pipeline:
         self._keep_pending = self._keyframes.take(frame.stamp_ns, tracks)
         exposed_ns = frame.stamp_ns - self.config.latency_ns
         network = shape.nearness_at(tracks)
-        anchor = self._structure.step(exposed_ns, tracks, network)
+        anchor = self._structure.step(exposed_ns, tracks, network, picture.repeated)
         scale = self._scale(exposed_ns, picture, anchor, shape.median_nearness)
 
         relative, metres = shape.depth(anchor), None

@@ -29,23 +29,22 @@ class Metres:
         self._last_median = 1.0
         self._last_ns = self._supported_ns = 0
         self._failure = Failure(TOO_LITTLE_MOTION)
+        self._waiting: tuple[int, Anchor] | None = None  # the last adjustment, for its odometry
 
     def step(self, exposed_ns: int, anchor: Anchor, repeated: bool) -> Scale:
         elapsed_s, self._last_ns = (exposed_ns - self._last_ns) / SECOND, exposed_ns
         last_median, self._last_median = self._last_median, anchor.median_depth
         missing = self._odometry.missing(exposed_ns)
         if anchor.points is None:
-            self._variance = math.inf
+            self._variance, self._waiting = math.inf, None
             return Scale(reason=missing or "too few tracked points")
         self._variance += anchor.points.slip**2 + DRIFT_PER_ROOT_S**2 * elapsed_s
+        if anchor.path and not repeated:
+            self._waiting = exposed_ns, anchor
         if missing or repeated:
             self._failure = Failure(missing or "the picture repeats")
-        elif anchor.path:
-            found = measure(anchor.path, exposed_ns, self._odometry)
-            if isinstance(found, Measurement) and found.sigma <= MAX_SIGMA:
-                self._fuse(found, anchor)
-                self._supported_ns = exposed_ns
-            self._failure = found if isinstance(found, Failure) else Failure(TOO_LITTLE_MOTION)
+        elif self._waiting:
+            self._failure, self._waiting = self._measure(*self._waiting), None
         failure = self._failure
         # After a conflict, what odometry said just before is suspect too.
         if failure.conflict or exposed_ns - self._supported_ns > MAX_UNSUPPORTED_NS:
@@ -60,6 +59,17 @@ class Metres:
         if math.isinf(sigma):
             return Scale(reason=failure.reason)
         return Scale(reason=f"the scale is too uncertain: {sigma:.0%}; {failure.reason}")
+
+    def _measure(self, exposed_ns: int, anchor: Anchor) -> Failure:
+        """Gives the reason to name, should the metres not be sure enough."""
+        assert anchor.path
+        found = measure(anchor.path, exposed_ns, self._odometry)
+        if isinstance(found, Failure):
+            return found
+        if found.sigma <= MAX_SIGMA:
+            self._fuse(found, anchor)
+            self._supported_ns = exposed_ns
+        return Failure(TOO_LITTLE_MOTION)
 
     def _fuse(self, found: Measurement, anchor: Anchor) -> None:
         log_scale, variance = math.log(found.median_depth_m / anchor.median_depth), found.sigma**2

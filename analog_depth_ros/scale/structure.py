@@ -79,9 +79,12 @@ class Structure:
         self._adjusted_ns = 0
         self._adjust_every_ns = 0 if free_warp else ADJUST_EVERY_NS  # a warp changes with the view
 
-    def step(self, stamp_ns: int, tracks: Tracks, network: Array) -> Anchor:
+    def step(self, stamp_ns: int, tracks: Tracks, network: Array, repeated: bool) -> Anchor:
         """`network` is the network's nearness at the tracks, over its median in the picture."""
-        if self._views and (anchor := self._follow(stamp_ns, tracks, network)):
+        # A repeated picture cannot be measured, so the adjustment waits a little for a new one.
+        wait_ns = self._adjust_every_ns * (1 + repeated)
+        due = len(self._views) < MAX_VIEWS or stamp_ns - self._adjusted_ns >= wait_ns
+        if self._views and (anchor := self._follow(stamp_ns, tracks, network, due)):
             self._anchor = anchor
         else:
             self._anchor = Anchor(self._anchor.median_depth, self._anchor.warp * (1, 0, 0))
@@ -92,7 +95,7 @@ class Structure:
         self._views.append(View(stamp_ns, tracks, np.eye(4)))
         return self._anchor
 
-    def _follow(self, stamp_ns: int, tracks: Tracks, network: Array) -> Anchor | None:
+    def _follow(self, stamp_ns: int, tracks: Tracks, network: Array, due: bool) -> Anchor | None:
         last = self._views[-1]
         shared = tracks.shared_with(last.tracks)
         if shared.sum() < MIN_TRACKS:
@@ -107,7 +110,6 @@ class Structure:
         carried = self._nearness / np.maximum(z, 0.05)
 
         growth, warp = self._refit(network[shared], tracks.rays[shared], carried[shared])
-        due = len(self._views) < MAX_VIEWS or stamp_ns - self._adjusted_ns >= self._adjust_every_ns
         views = self._recent_views(stamp_ns, tracks) if due else self._views
         poses = np.array([view.view_from_live for view in views]) @ inverse(live_from_last)
         poses[:, :3, 3] /= growth

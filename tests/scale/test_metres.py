@@ -158,3 +158,20 @@ def test_frames_between_two_adjustments_get_true_metres_too(monkeypatch):
     assert len(calls) == 8 + 10  # until there are nine views, and then every fifth frame
     assert set(states(flown)[15:]) == {"metric"}
     assert abs(scale_errors(flown) - 1).max() < 0.06
+
+
+@pytest.mark.parametrize("phase", [0, 1])
+@pytest.mark.parametrize("fault", ["repeats", "late odometry"])
+def test_a_fault_in_step_with_the_adjustments_does_not_starve_the_scale(fault, phase):
+    """At 26 Hz every fourth frame is adjusted, and every second one has the fault."""
+    pipeline, images = oracle_pipeline(), []
+
+    def link(image):
+        faulty = (len(images) + phase) % 2 and len(images) > 9
+        images.append(images[-1] if faulty and fault == "repeats" else image)
+        pipeline.odometry.missing = lambda _: "late" if faulty and fault != "repeats" else ""
+        return images[-1]
+
+    flown = fly(pipeline, link=link, rate_hz=26)
+    assert set(states(flown)[20:]) == {"metric"}
+    assert abs(scale_errors(flown) - 1).max() < 0.1
