@@ -16,6 +16,7 @@ import pytest
 from analog_depth_ros.config import Config
 from analog_depth_ros.engines import build, tensorrt_runtime
 from analog_depth_ros.engines.choose import open_engine
+from analog_depth_ros.engines.export import export
 from analog_depth_ros.errors import UserError
 from helpers import refuse, succeed
 
@@ -47,6 +48,18 @@ def test_a_real_engine_builds_from_the_fp16_bundle(bundle, monkeypatch):
         plan = build.plan_from_onnx(bundle.onnx(stage))
         assert len(plan) > 0.8 * bundle.onnx(stage).stat().st_size  # it holds the weights
         assert BuilderWithoutGpu.seen[-1] == names["inputs"] + names["outputs"]
+
+
+def test_a_real_engine_builds_from_a_graph_that_was_rewritten_for_the_cpu(
+    random_da3, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(BuilderWithoutGpu, "seen", [], raising=False)
+    as_tensorrt(monkeypatch, Builder=BuilderWithoutGpu)
+    file = export(Config(model=str(random_da3), size="56x56", views=1), tmp_path, "fp32").onnx(
+        "decode"
+    )
+    assert b"_large" in file.read_bytes()
+    assert len(build.plan_from_onnx(file)) > 0.8 * file.stat().st_size
 
 
 class HostEngine:
