@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from analog_depth_ros.models.backbone import PATCH
 
 SKY_THRESHOLD = 0.3
+FUSED_SAMPLES = 8  # along a patch, in the finest fused map
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ class Head(nn.Module):
         if not self.config.multi_view:
             return nn.ModuleList(nn.Identity() for _ in range(5))
         levels = [Waves(width, rows, columns, 1, 1) for width in self.config.level_widths]
-        return nn.ModuleList([*levels, Waves(self.config.width // 2, rows, columns, 8, PATCH)])
+        full = Waves(self.config.width // 2, rows, columns, FUSED_SAMPLES, PATCH)
+        return nn.ModuleList([*levels, full])
 
     def forward(
         self, features: list[Tensor], rows: int, columns: int, waves: nn.ModuleList
@@ -123,11 +125,12 @@ class Head(nn.Module):
             x = x[:, 1:].unflatten(1, (rows, columns)).permute(0, 3, 1, 2).clone()
             x = self.resize_layers[index](waves[index](x))
             levels.append(self.scratch[f"layer{index + 1}_rn"](x))
-        shapes = [(8 * rows, 8 * columns), *(level.shape[2:] for level in levels)]
+        finest = FUSED_SAMPLES * rows, FUSED_SAMPLES * columns
+        shapes = [finest, *(level.shape[2:] for level in levels)]
         fused = None
         for index in reversed(range(4)):
             fused = self.scratch[f"refinenet{index + 1}"](levels[index], fused, shapes[index])
-        # These waves are so long that enlarging them is off by only 3e-7 at the usual size.
+        # These waves are so long that enlarging them is off by under 5e-7 at the usual size.
         x = enlarge(waves[4](self.scratch["output_conv1"](fused)), (rows * PATCH, columns * PATCH))
         values = self.scratch["output_conv2"](x).float().exp()
         depth = values[:, 0]

@@ -154,6 +154,7 @@ def _pose_terms(line: Linearised) -> tuple[Array, Array]:
 
 def _moved(poses: Array, steps: Array) -> Array:
     moved = poses.copy()
+    # For the single turn of `locate`, OpenCV is faster than `rotation_from_vector`.
     moved[:, :3] = np.array([cv2.Rodrigues(turn)[0] for turn in steps[:, 3:]]) @ poses[:, :3]
     moved[:, :3, 3] += steps[:, :3]
     return moved

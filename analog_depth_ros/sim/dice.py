@@ -1,6 +1,6 @@
 """Random numbers for a batch of pictures, of which each group depends on its own seed alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,21 +17,18 @@ class Dice:
         self._host = [torch.Generator().manual_seed(seed) for seed in seeds]
 
     def uniform(self, *shape: int) -> Tensor:
-        draws = self._empty(shape)
-        for rows, generator in zip(draws, self._generators, strict=True):
-            rows.uniform_(generator=generator)
-        return draws.flatten(0, 1)
+        return self._drawn(Tensor.uniform_, shape)
 
     def normal(self, *shape: int) -> Tensor:
-        draws = self._empty(shape)
-        for rows, generator in zip(draws, self._generators, strict=True):
-            rows.normal_(generator=generator)
-        return draws.flatten(0, 1)
+        return self._drawn(Tensor.normal_, shape)
 
     def picks(self, choices: int) -> list[int]:
         """Drawn on the host, whatever the device."""
         shape = (self._pictures,)
         return torch.cat([torch.randint(choices, shape, generator=g) for g in self._host]).tolist()
 
-    def _empty(self, shape: tuple[int, ...]) -> Tensor:
-        return torch.empty(len(self._generators), self._pictures, *shape, device=self._device)
+    def _drawn(self, fill: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
+        draws = torch.empty(len(self._generators), self._pictures, *shape, device=self._device)
+        for rows, generator in zip(draws, self._generators, strict=True):
+            fill(rows, generator=generator)
+        return draws.flatten(0, 1)

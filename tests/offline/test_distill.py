@@ -33,12 +33,18 @@ def lora_of(folder):
     return {name: tensor for name, tensor in tensors.items() if name.startswith("weights/")}
 
 
+def mean_gap(one, other):
+    """Each step moves a weight by up to 3e-4."""
+    found = lora_of(one)
+    gaps = [(found[name] - each).flatten() for name, each in lora_of(other).items()]
+    return torch.cat(gaps).abs().mean()
+
+
 def assert_same_run(one, other):
-    """A GPU's backward kernels add in no fixed order. Each step moves a weight by up to 3e-4."""
-    gaps = torch.cat(
-        [(lora_of(one)[name] - each).flatten() for name, each in lora_of(other).items()]
-    )
-    assert gaps.abs().mean() <= 1e-5 * torch.cuda.is_available()
+    if torch.cuda.is_available():  # its backward kernels add in no fixed order
+        assert mean_gap(one, other) <= 1e-5
+    else:
+        torch.testing.assert_close(lora_of(one), lora_of(other), rtol=0, atol=0)
 
 
 @pytest.fixture(scope="module")
@@ -164,10 +170,7 @@ def test_two_processes_equal_one_with_twice_the_batch(adapter, flight_bag, rando
         json.loads((out / "metrics.json").read_text())["losses"] for out in (adapter, tmp_path)
     )
     assert two == pytest.approx(one, rel=1e-3)
-    gaps = torch.cat(
-        [(lora_of(tmp_path)[name] - each).flatten() for name, each in lora_of(adapter).items()]
-    )
-    assert gaps.abs().mean() < 1e-6  # each step moves a weight by up to 3e-4
+    assert mean_gap(tmp_path, adapter) < 1e-6
 
 
 def test_an_adapter_names_its_model_and_refuses_another(adapter, random_da3, tiny_dpt):
