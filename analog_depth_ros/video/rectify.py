@@ -90,7 +90,11 @@ class Rectifier:
         if self._shrink > 1:
             factor = 1 / self._shrink
             image = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
-        return sample(image, *self._maps[one_field])
+        if image.ndim == 2 or image.dtype != np.uint8:
+            return sample(image, *self._maps[one_field])
+        # OpenCV 5 blends four bytes twice as fast as three.
+        padded = sample(cv2.cvtColor(image, cv2.COLOR_RGB2RGBA), *self._maps[one_field])
+        return cv2.cvtColor(padded, cv2.COLOR_RGBA2RGB)
 
     def nearest(self, image: Array) -> Array:
         """For depth, where a blend of two surfaces lies on neither."""
