@@ -15,7 +15,7 @@ from analog_depth_ros.config import Config
 from analog_depth_ros.engines.attention import OPSET, define_fused, explicit, fused
 from analog_depth_ros.engines.bundle import REFERENCE, Bundle
 from analog_depth_ros.engines.quantise import quantise, recording_peaks
-from analog_depth_ros.engines.rewrite import resize_channels_last
+from analog_depth_ros.engines.rewrite import resize_channels_last, trim_blocks
 from analog_depth_ros.engines.torch_runtime import describe, torch_engine
 from analog_depth_ros.engines.trace import Traced, trace
 from analog_depth_ros.engines.verify import replay
@@ -47,6 +47,8 @@ def export(
         with recording_peaks(model) as peaks:
             deque(replay(engine, pictures), maxlen=0)
         quantise(model, peaks)
+    elif precision == "fp32":
+        trim_blocks(model)
     stages = trace(model, spec, precision, fused if attention == "fused" else explicit)
     folder.mkdir(parents=True, exist_ok=True)
     with staged(folder) as scratch:  # so that a failed export leaves an earlier bundle whole

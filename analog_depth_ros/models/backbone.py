@@ -8,6 +8,7 @@
 Shapes: B batch, V views, N tokens of a view (the camera token first), C channels.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -85,15 +86,18 @@ class Backbone(nn.Module):
                 features.append(self.norm(x))
         return x, features
 
-    def enter(self, stem: Tensor, camera: Tensor, positions: Positions) -> Tensor:
-        """(B, V, N, C) and (B, V, C) -> (B, V, 4, N, C): tokens, queries, keys, values."""
+    def enter(self, stem: Tensor, camera: Tensor, positions: Positions) -> list[Tensor]:
+        """(B, V, N, C) and (B, V, C) -> four (B, V, N, C): tokens, queries, keys, values."""
         x = torch.cat([camera[:, :, None].to(stem.dtype), stem[:, :, 1:]], 2)
         x = self.blocks[self.split](x, positions.within_view)
-        qkv = self._block(self.split + 1).project(x, positions.across_views)
-        return torch.stack([x, *qkv], 2)
+        return [x, *self._block(self.split + 1).project(x, positions.across_views)]
 
     def mix(
-        self, entered: Tensor, positions: Positions, first: int = 0, memory: Tensor | None = None
+        self,
+        entered: Sequence[Tensor],
+        positions: Positions,
+        first: int = 0,
+        memory: Tensor | None = None,
     ) -> tuple[list[Tensor], Tensor, list[Tensor]]:
         """Run the views jointly; results are computed only for the views from `first` on.
 
@@ -101,7 +105,7 @@ class Backbone(nn.Module):
         Returns the head's features (B, V - first, N, 2C), the camera tokens (B, V - first, 2C),
         and these views' own keys and values (2, B, V * N, C) for each block across views.
         """
-        x, q, k, v = entered.unbind(2)
+        x, q, k, v = entered
         features: list[Tensor] = []
         own: list[Tensor] = []
         for index in range(self.split + 1, self.config.blocks, 2):

@@ -60,10 +60,9 @@ class DA3(DepthModel):
         net, keyframes = self._sized_for(images), images.shape[1] - 1
         entered = self.backbone.enter(net.stem(images)[0], self._roles(images), net.positions)
         if mode == "cached":
-            _, _, own = self.backbone.mix(entered[:, :-1], net.positions, first=keyframes)
-            features, _, _ = self.backbone.mix(
-                entered[:, -1:], net.positions, memory=torch.stack(own)
-            )
+            kept, live = zip(*(x.split([keyframes, 1], 1) for x in entered), strict=True)
+            _, _, own = self.backbone.mix(kept, net.positions, first=keyframes)
+            features, _, _ = self.backbone.mix(live, net.positions, memory=torch.stack(own))
         else:
             features, _, _ = self.backbone.mix(entered, net.positions, first=keyframes)
         return net.dense(features)[0][:, 0]
@@ -114,10 +113,10 @@ class SizedDA3(nn.Module):
         normal = self.normalise(images).to(self.backbone.pos_embed.dtype)
         return self.backbone.stem(normal, self.positions)
 
-    def enter(self, stem: Tensor, reference: bool) -> Tensor:
-        """One view's (1, 1, N, C) -> (1, 4, N, C)."""
+    def enter(self, stem: Tensor, reference: bool) -> list[Tensor]:
+        """One view's (1, 1, N, C) -> four of that shape."""
         camera = self.backbone.camera_token.chunk(2, 1)[0 if reference else 1]
-        return self.backbone.enter(stem, camera, self.positions)[0]
+        return self.backbone.enter(stem, camera, self.positions)
 
     def dense(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Four (B, V, N, C) -> depth and confidence, (B, V, H, W)."""
@@ -136,9 +135,13 @@ class SizedDA3(nn.Module):
         return depth[0, 0], confidence[0, 0]
 
 
-# The buffer `window` is (views, 4, N, C), as `Backbone.enter` gives it. Row 1 is the newest
-# keyframe as the reference, and older keyframes follow. Row 0 is that newest keyframe as an
+# The buffer `window` is (views, 4, N, C): the four parts that `Backbone.enter` gives. Row 1 is the
+# newest keyframe as the reference, and older keyframes follow. Row 0 is that newest keyframe as an
 # ordinary view, which is how it ran while live and how it will run once a newer one arrives.
+
+
+def _parts(rows: Tensor) -> tuple[Tensor, ...]:
+    return rows[None].unbind(2)
 
 
 class WindowStage(Stage):
@@ -154,20 +157,21 @@ class Encode(WindowStage):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         stem, _ = self.net.stem(as_views(image))
-        return stem, self.net.enter(stem, reference=False)
+        return stem, torch.cat(self.net.enter(stem, reference=False), 1)
 
 
 class Keep(WindowStage):
     outputs = ("next_window",)
 
     def forward(self, stem: Tensor, live: Tensor, window: Tensor) -> tuple[Tensor]:
-        rows = [live, self.net.enter(stem, reference=True), window[:1], window[2:]]
+        reference = torch.cat(self.net.enter(stem, reference=True), 1)
+        rows = [live, reference, window[:1], window[2:]]
         return (torch.cat([row for row in rows if len(row)])[: len(window)],)
 
 
 class DecodeExact(WindowStage):
     def forward(self, live: Tensor, window: Tensor) -> tuple[Tensor, Tensor]:
-        views = torch.cat([window[1:], live])[None]
+        views = _parts(torch.cat([window[1:], live]))
         features, _, _ = self.net.backbone.mix(views, self.net.positions, first=len(window) - 1)
         return self.net.live(features)
 
@@ -176,13 +180,13 @@ class Refresh(WindowStage):
     outputs = ("memory",)
 
     def forward(self, window: Tensor) -> tuple[Tensor]:
-        _, _, own = self.net.backbone.mix(window[None, 1:], self.net.positions, len(window) - 1)
+        _, _, own = self.net.backbone.mix(_parts(window[1:]), self.net.positions, len(window) - 1)
         return (torch.stack(own),)
 
 
 class DecodeCached(WindowStage):
     def forward(self, live: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        features, _, _ = self.net.backbone.mix(live[None], self.net.positions, memory=memory)
+        features, _, _ = self.net.backbone.mix(_parts(live), self.net.positions, memory=memory)
         return self.net.live(features)
 
 
@@ -190,6 +194,6 @@ class DecodeAlone(WindowStage):
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         stem, features = self.net.stem(as_views(image))
         if not features:
-            entered = self.net.enter(stem, reference=True)[None]
+            entered = self.net.enter(stem, reference=True)
             features, _, _ = self.net.backbone.mix(entered, self.net.positions)
         return self.net.live(features)

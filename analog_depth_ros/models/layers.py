@@ -62,8 +62,8 @@ class Attention(nn.Module):
         """(..., N, C) -> queries, keys and values of the same shape."""
         if torch.compiler.is_exporting() and isinstance(self.qkv, Linear):
             # In a graph, thirds of the result would be copies. Thirds of the weights are free.
-            thirds = zip(self.qkv.weight.chunk(3), self.qkv.bias.chunk(3), strict=True)
-            q, k, v = (F.linear(x, weight, bias) for weight, bias in thirds)
+            biases = (None,) * 3 if self.qkv.bias is None else self.qkv.bias.chunk(3)
+            q, k, v = map(F.linear, (x, x, x), self.qkv.weight.chunk(3), biases)
         else:
             q, k, v = self.qkv(x).chunk(3, -1)
         q, k = self.q_norm(self._split(q)), self.k_norm(self._split(k))
@@ -103,6 +103,12 @@ class ScaledResidual(nn.Module):
     def forward(self, x: Tensor, update: Tensor) -> Tensor:
         return x + update if self.gamma is None else torch.addcmul(x, update, self.gamma)
 
+    def fold_into(self, layer: nn.Linear) -> None:
+        assert self.gamma is not None
+        layer.weight.data = layer.weight * self.gamma[:, None]
+        layer.bias.data = layer.bias * self.gamma
+        self.gamma = None
+
 
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, eps: float, qk_norm: bool = False) -> None:
@@ -119,11 +125,9 @@ class Block(nn.Module):
 
     def fold(self) -> None:
         """Moves the residuals' scales into the layers before them."""
-        for residual, layer in (self.ls1, self.attn.proj), (self.ls2, self.mlp.fc2):
-            if residual.gamma is not None:
-                layer.weight.data = layer.weight * residual.gamma[:, None]
-                layer.bias.data = layer.bias * residual.gamma
-                residual.gamma = None
+        if self.ls1.gamma is not None:
+            self.ls1.fold_into(self.attn.proj)
+            self.ls2.fold_into(self.mlp.fc2)
 
     def finish(self, x: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         x = self.ls1(x, self.attn.attend(q, k, v))
