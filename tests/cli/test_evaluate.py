@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 from contextlib import closing
 
@@ -121,7 +122,12 @@ def test_a_comparison_with_noise_a_sweep_and_a_reference(folder, random_da3, tmp
     assert runs[0]["reference"]["sensor"]["chamfer_m"] > 0
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;b&gt;$x_$ é" in page
-    assert not any(tag in page for tag in ("<b>", "<i>", "<script", "http"))
+    markup = re.sub(r"base64,[A-Za-z0-9+/=]+", "", page)  # a picture's data can spell any word
+    assert re.findall("<b>|<i>|<script|http", markup) == []
+    assert set(re.findall(r'(?:src|href)="(.*?)"', markup)) == {
+        "data:image/png;",
+        "data:image/jpeg;",
+    }
     assert page.count("data:image/jpeg") == 3 * 4
 
 

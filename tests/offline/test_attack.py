@@ -78,6 +78,7 @@ def test_the_warp_equals_opencvs():
 @pytest.mark.parametrize("additive", [False, True])
 @pytest.mark.parametrize("every_view", [False, True])
 def test_only_the_disc_changes_and_the_patch_gets_gradients(additive, every_view, tmp_path):
+    torch.manual_seed(0)
     images, patch = torch.rand(40, 2, 3, 168, 224), Patch.random(Size(224, 168), additive, 0)
     patch.pixels.requires_grad_()
     patched, disc = patch(images, PLACEMENTS[:40], every_view)

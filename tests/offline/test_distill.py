@@ -91,6 +91,7 @@ def test_only_the_backbones_attention_changes_and_merged_equals_unmerged(
     }
     assert all(torch.equal(frozen[name].cpu(), tensor) for name, tensor in before.items())
 
+    torch.manual_seed(0)
     images = torch.rand(1, 2, 3, 56, 56)
     plain, unmerged = (
         base(images).depth,
