@@ -28,6 +28,8 @@ RIGHT = {
         "PRX1_YAW_CORR": 0,
         "PRX1_MIN": 0.0,
         "AVOID_ENABLE": 7,
+        "AVOID_BEHAVE": 1,
+        "PRX_FILT": 0.0,
         "AVOID_MARGIN": 2.0,
     },
 }

@@ -27,6 +27,8 @@ ARDUPILOT_NEEDS = [
     Need(("PRX1_MIN", "PRX_MIN"), lambda value: value == 0, "set 0, or what is nearer is ignored"),
     Need(("AVOID_ENABLE",), lambda value: value % 4 >= 2, "set 7, which includes proximity"),
     Need(("AVOID_MARGIN",), lambda value: value > 0, "set the metres to keep from obstacles"),
+    Need(("AVOID_BEHAVE",), lambda value: value == 1, "set 1, or it slides to where it is blind"),
+    Need(("PRX_FILT",), lambda value: not 0 < value < 2, "set 0, or obstacles count late"),
 ]
 
 

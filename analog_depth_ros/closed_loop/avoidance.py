@@ -71,21 +71,29 @@ class Px4Model(Avoidance):
 
 
 class ArduPilotModel(Avoidance):
-    """Simple avoidance in Loiter, sliding. What is unknown or has expired counts as clear."""
+    """Simple avoidance in Loiter, with AVOID_BEHAVE at Stop. What is unknown counts as clear."""
 
     def limit(self, wanted: Array, velocity: Array, time_s: float) -> Array:
-        width = SECTORS // ARDUPILOT_FACES
-        faces_m = np.fmin.reduce(np.roll(self.ranges_m(time_s), width // 2).reshape(-1, width), 1)
+        room_m = max(self._boundary_m(wanted, time_s) - self._conditions.keep_m, 0.0)
         braking = min(ARDUPILOT_BRAKING, self._conditions.braking_m_s2)
         linear_m = braking / ARDUPILOT_GAIN**2  # nearer than this, speed is proportional to room
-        for normal, range_m in zip(CLOCKWISE[::width], faces_m, strict=True):
-            if not math.isnan(range_m):
-                room_m = max(0.0, range_m - self._conditions.keep_m)
-                allowed = ARDUPILOT_GAIN * room_m
-                if room_m > linear_m:
-                    allowed = math.sqrt(2 * braking * (room_m - linear_m / 2))
-                wanted = wanted - normal * max(0.0, normal @ wanted - allowed)
-        return wanted
+        allowed = ARDUPILOT_GAIN * room_m
+        if room_m > linear_m:
+            allowed = math.sqrt(2 * braking * (room_m - linear_m / 2))
+        return wanted * min(1, allowed / max(math.hypot(*wanted), 1e-9))
+
+    def _boundary_m(self, direction: Array, time_s: float) -> float:
+        """To an octagon whose corners lie between the faces, each at the nearer one's range."""
+        width, face_rad = SECTORS // ARDUPILOT_FACES, math.tau / ARDUPILOT_FACES
+        faces_m = np.fmin.reduce(np.roll(self.ranges_m(time_s), width // 2).reshape(-1, width), 1)
+        face, turn_rad = divmod(face_rad / 2 - math.atan2(direction[1], direction[0]), face_rad)
+        left, own, right = faces_m.take(int(face) + np.arange(-1, 2), mode="wrap")
+        corners_m = np.fmin(own, [left, right])
+        if np.isnan(corners_m).all():
+            return math.inf
+        first, second = np.where(np.isnan(corners_m), corners_m[::-1], corners_m)
+        across = math.sin(face_rad - turn_rad) / first + math.sin(turn_rad) / second
+        return float(math.sin(face_rad) / across)
 
 
 MODELS = {"px4": Px4Model, "ardupilot": ArduPilotModel}

@@ -71,14 +71,22 @@ def network_prior(network: Array, rays: Array, warp: Array) -> Array:
     return np.maximum(warped(network, rays[:, 0], rays[:, 1], warp), MIN_INVERSE_DEPTH)
 
 
-def locate(seen: Observations, inverse_depth: Array) -> tuple[Array, Array]:
-    """One other view's pose from known points, and the points' errors."""
-    poses = np.eye(4)[None]
+def locate(
+    seen: Observations, inverse_depth: Array, rotations: Array | None = None
+) -> tuple[Array, Array]:
+    """The other views' poses from known points, and the points' errors. Given rotations stay."""
+    poses, free = np.tile(np.eye(4), (len(seen.precision), 1, 1)), 6
+    if rotations is not None:
+        poses[:, :3, :3], free = rotations, 3
+    steps = np.zeros((len(poses), 6))
     for tolerance in (1000, 100, 20, 4):  # wide at first, since nothing is known of the motion
         line = _linearise(seen, poses, inverse_depth, tolerance)
         hessian, gradient = _pose_terms(line)
-        poses = _moved(poses, np.linalg.solve(hessian, -gradient[..., None])[..., 0])
-    return poses[0], line.errors[0]
+        steps[:, :free] = np.linalg.solve(hessian[:, :free, :free], -gradient[:, :free, None])[
+            ..., 0
+        ]
+        poses = _moved(poses, steps)
+    return poses, line.errors
 
 
 def adjust(

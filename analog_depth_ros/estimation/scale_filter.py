@@ -12,6 +12,7 @@ class ScaleFilter:
     def __init__(self) -> None:
         self.log_scale, self.variance = 0.0, math.inf
         self._exposure = self._allowed = 0.0  # to odometry's wander, and the variance given to that
+        self._other = 0.0  # what the measurements and the drift had of other variance
 
     @property
     def sigma(self) -> float:
@@ -19,11 +20,18 @@ class ScaleFilter:
 
     def predict(self, drift: float) -> None:
         self.variance += drift**2
+        self._other += drift**2
 
     def reconsider(self, wander: float) -> float:
-        """Odometry may turn out to wander more than was allowed for. Gives the added variance."""
-        added = max(0, self._exposure * wander - self._allowed)
-        self.variance, self._allowed = self.variance + added, self._allowed + added
+        """Odometry may turn out to wander more than was allowed for, or less: a hover shows that
+        better than the take-off did. Gives the added variance."""
+        added = self._exposure * wander - self._allowed
+        if added < 0:
+            kept = 1 + added / (self._other + self._allowed)
+            self.variance = max(LEAST_SIGMA**2, kept * self.variance)
+        else:
+            self.variance += added
+        self._allowed += added
         return added
 
     def fuse(
@@ -34,6 +42,7 @@ class ScaleFilter:
         if math.isinf(self.variance):
             self.log_scale, self.variance = log_scale, variance
             self._exposure, self._allowed = exposure, exposure * wander
+            self._other = variance - self._allowed
             return
         surprise = log_scale - self.log_scale
         # Old evidence cannot add certainty, but it can give back what drift has taken.
@@ -46,4 +55,5 @@ class ScaleFilter:
         self.log_scale += gain * surprise
         self._exposure += gain * (exposure - self._exposure)
         self._allowed += gain * (exposure * wander - self._allowed)
+        self._other += gain * (variance - exposure * wander - self._other + (1 - gain) * excess)
         self.variance = max(LEAST_SIGMA**2, (1 - gain) * self.variance + gain * (1 - gain) * excess)

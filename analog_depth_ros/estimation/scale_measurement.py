@@ -18,7 +18,9 @@ from analog_depth_ros.estimation.bundle_adjustment import (
     RotationPrior,
     State,
     adjust,
+    locate,
     misfit,
+    network_prior,
     track_error,
 )
 from analog_depth_ros.estimation.mount import GLARING_RAD, MountEstimator
@@ -41,6 +43,7 @@ from analog_depth_ros.reasons import NO_REASON, Cause, Reason
 ROTATION_SIGMA_RAD = math.radians(0.3)
 ROTATION_LIMIT_RAD = math.radians(2.5)
 ROTATION_LIMIT_SHARE = 0.2  # of the rotation, for a focal length that is off
+DOUBTFUL_RAD = math.radians(1.5)  # from here on, vision is solved again
 THREE_VIEWS_SIGMA = 0.16  # at least: so few hardly show whether odometry wanders
 AS_GOOD = 1.2  # as a ratio of the errors of the tracks
 SMALLEST_JUMP_M, SMALLEST_CONFLICT_M, CLEAR_TRAVEL_M = 0.08, 0.12, 0.1
@@ -93,6 +96,7 @@ class Comparison(NamedTuple):
 class ScaleMeasurer:
     def __init__(self, odometry: PoseBuffer, mount: MountEstimator) -> None:
         self._odometry, self._mount = odometry, mount
+        self._vision_misled = False  # at the last keyframe
         self._forget_wander()
 
     def _forget_wander(self) -> None:
@@ -117,29 +121,30 @@ class ScaleMeasurer:
             if used.sum() < 3:
                 return Reason(Cause.SMALL_JUMP)
             found = self._compare(reported, trajectory.state, used)
+        start, was_misled = trajectory.state, self._vision_misled
+        self._vision_misled = False
+        if found.rotation_error > DOUBTFUL_RAD**2:
+            if was_misled and not trajectory.with_network:  # it has no depth to start again from
+                self._vision_misled = True
+                return LITTLE_MOTION
+            # Before a flat wall, vision alone can settle many degrees off, and fit nearly as well.
+            error, led = _led_by(_rotation_prior(reported, found, used), trajectory)
+            if error < track_error(trajectory.problem, start) * (
+                AS_GOOD if _conflict(found) else 1
+            ):
+                start, found, self._vision_misled = led, self._compare(reported, led, used), True
         was_declared = self._odometry.body_from_camera is self._odometry.declared_mount
         if self._mount.update(found.vision, found.reported, stamps[used]):
             if was_declared and rotation_angle(self._mount.correction) > GLARING_RAD:
                 self._forget_wander()  # what passed for it was the wrong mount
             reported, _ = from_odometry(stamps, self._odometry)
-            found = self._compare(reported, trajectory.state, used)
+            found = self._compare(reported, start, used)
+        if conflict := _conflict(found):
+            return conflict
         # In images, a sideways step looks much like a turn, and a small lens error tips the
         # balance. Odometry's rotations decide between the two, if they explain the tracks.
-        known = used[:-1].astype(float)
-        information = (np.diag(known) - np.outer(known, known) / used.sum()) / ROTATION_SIGMA_RAD**2
-        prior = RotationPrior(
-            reported[found.weights.argmax(), :-1, :3, :3].swapaxes(1, 2), information
-        )
-        state, covariance = adjust(trajectory.problem, trajectory.state, prior)
-        if (conflict := _conflict(found)).cause is Cause.ROTATION_CONFLICT:
-            # Before a flat wall, vision alone can be many degrees off and fit as well.
-            for _ in range(2):
-                state, covariance = adjust(trajectory.problem, state, prior)
-            own, led = (track_error(trajectory.problem, each) for each in (trajectory.state, state))
-            if led < AS_GOOD * own:
-                conflict = _conflict(self._compare(reported, state, used))
-        if conflict:
-            return conflict
+        prior = _rotation_prior(reported, found, used)
+        state, covariance = adjust(trajectory.problem, start, prior)
         found = self._compare(reported, state, used)
         odometry_m2 = self._odometry_variance(found, stamps[used])
         disagreement = found.position_error / found.travelled
@@ -152,7 +157,7 @@ class ScaleMeasurer:
         if CLEAR_TRAVEL_M**2 < found.travelled < odometry_m2 / MAX_DISAGREEMENT**2:
             return Reason(Cause.UNSURE_ODOMETRY, math.sqrt(odometry_m2))
 
-        units, by_pose = found.vision.positions, np.zeros((len(known), 6))
+        units, by_pose = found.vision.positions, np.zeros((len(state.poses), 6))
         by_pose[used[:-1], :3] = (state.poses[used[:-1], :3, :3] @ units[:-1, :, None])[..., 0]
         gradient = np.append(by_pose, np.zeros(3)) / (units**2).sum()
         logs = np.log(found.scales.clip(1e-6))
@@ -209,6 +214,25 @@ class ScaleMeasurer:
         )
         stated = self._odometry.position_variance(*stamps_ns[[0, -1]])
         return POSITION_SIGMA_M**2 + noise / len(stamps_ns) + max(self.wander * spread, stated)
+
+
+def _rotation_prior(reported: Array, found: Comparison, used: Array) -> RotationPrior:
+    known = used[:-1].astype(float)
+    information = (np.diag(known) - np.outer(known, known) / used.sum()) / ROTATION_SIGMA_RAD**2
+    return RotationPrior(reported[found.weights.argmax(), :-1, :3, :3].swapaxes(1, 2), information)
+
+
+def _led_by(prior: RotationPrior, trajectory: Trajectory) -> tuple[float, State]:
+    """The better of two fits with odometry's rotations, and its error: one goes on from vision's
+    own, and one starts again from the network's depth."""
+    problem, fits = trajectory.problem, []
+    inverse_depth = network_prior(problem.network, problem.seen.rays, problem.warp)
+    poses, _errors = locate(problem.seen, inverse_depth, prior.view_from_anchor)
+    for state in (trajectory.state, State(poses, inverse_depth, problem.warp)):
+        for _ in range(2):
+            state, _covariance = adjust(problem, state, prior)
+        fits.append((track_error(problem, state), state))
+    return min(fits, key=lambda fit: fit[0])
 
 
 def _first_after_jump(found: Comparison, stamps_ns: Array, odometry: PoseBuffer) -> int:

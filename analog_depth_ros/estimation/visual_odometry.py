@@ -227,7 +227,7 @@ def moved(view_from_source: Array, rays: Array, inverse_depth: Array) -> tuple[A
 def located(rays: Array, inverse_depth: Array, seen: Array, tracks: Tracks) -> tuple[Array, Array]:
     """The pose of the view in which landmarks have the rays `seen`, and which of them fit it."""
     precision = np.full((1, len(rays)), (TRACK_SIGMA_PX * tracks.pixel_angle) ** -2)
-    pose, errors = locate(Observations(rays, seen.T[None, :2], precision), inverse_depth)
+    (pose,), (errors,) = locate(Observations(rays, seen.T[None, :2], precision), inverse_depth)
     parallax = moved(pose, rays, inverse_depth)[0] - moved(pose, rays, 0 * inverse_depth)[0]
     return pose, errors < OUTLIER_SIGMAS**2 + DEPTH_SLACK**2 * (parallax**2).sum(1) * precision[0]
 

@@ -44,7 +44,7 @@ class ScanScore:
     def _true_ranges(self, truth: Array, depth: Depth, level_from_body: Array) -> Array:
         known = np.where(truth > 0, truth, np.nan)
         level_from_camera = level_from_body @ depth.body_from_camera
-        x, y, z = Sighting(known, depth.camera, level_from_camera).obstacles()
+        x, y, z = Sighting(known, depth.camera, level_from_camera).obstacles
         inside = abs(z) <= self._config.slab_height / 2
         return nearest(np.arctan2(y, x)[inside], np.hypot(x, y)[inside])
 

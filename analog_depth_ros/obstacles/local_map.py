@@ -1,8 +1,9 @@
 """The obstacle map around the drone: occupied, free and unknown, in a world whose z is up.
 
-Occupied space is points, thinned to one a cell. Depth errs along its ray, so each point has a
-margin that reaches towards where it was seen from. Free space is *fans*: how far a picture saw at
-the body's height, in each direction. All else is unknown. Both lose worth as odometry drifts.
+Occupied space is points, thinned to one a cell. Depth errs along its ray, so each point stands
+for a stretch of that ray: a margin before it, and a longer one behind. Free space is *fans*: how
+far a picture saw at the body's height, in each direction. All else is unknown. Both lose worth as
+odometry drifts.
 """
 
 import math
@@ -23,11 +24,14 @@ HEADROOM_M = 1.5  # kept above and below the slab
 MIN_SLAB_M = 0.3  # a thinner one would fall between the rows of points
 MAX_POINTS = 8000  # remembered, beside the newest picture's
 HEIGHT_WEIGHT = 10  # in a full map, a metre above or below the slab counts as so far away
-DRIFT_PER_S, DRIFT_PER_M = 0.02, 0.03  # assumed of odometry, in metres
-MAX_POINT_DRIFT_M, MAX_FAN_DRIFT_M = 1.0, 0.5  # free space is forgotten before its obstacles
+DRIFT_PER_S, DRIFT_PER_M = 0.01, 0.03  # assumed of odometry, in metres
+MAX_POINT_DRIFT_M, MAX_FAN_DRIFT_M = 0.6, 0.3  # free space is forgotten before its obstacles
 ODOMETER_STEP_M = 0.5  # shorter steps would add up odometry's noise
-SAME_SURFACE = 0.8, 1.05  # new depth over remembered depth; beyond that, it is seen through
+SAME_SURFACE = 0.8, 1.15  # new depth over remembered depth; beyond that, it is seen through
+BEHIND = 2  # margins: the pipeline errs on the near side by design
 CLEARING_S, MAX_PASS_S = 0.5, 0.2  # so it takes three passes, however slow the network is
+# The memory averages a surface over its sightings. Or it would keep the nearest that noise gave.
+AVERAGING_S, MAX_EARLIER_WEIGHT = 0.5, 0.8
 MAX_FANS, FAN_STEP_M, FAN_STEP_RAD = 16, 1.0, math.radians(30)
 # The rows of the points' table. DRIFT is the map's drift when the point was seen.
 XYZ, MARGIN_XY, DRIFT, SEEN_THROUGH_S, ROWS = slice(3), slice(3, 5), 5, 6, 7
@@ -52,8 +56,11 @@ class LocalMap:
         self.clear()
 
     def clear(self) -> None:
-        self._points, self._remembered = np.empty((ROWS, 0), np.float32), 0  # the newest are last
+        # The newest picture's points are last, as near as it saw them. Their averages will stay.
+        self._points = self._averaged = np.empty((ROWS, 0), np.float32)
+        self._remembered = 0
         self._fans: list[Fan] = []
+        self._sighting: Sighting | None = None
         self._stamp_ns, self._drift_m = 0, 0.0  # of the newest picture
         self._position = self._odometer_mark = np.zeros(3)
         self._heading_rad, self._safe_m = 0.0, np.full(SECTORS, np.inf)  # its ranges, with margin
@@ -70,12 +77,14 @@ class LocalMap:
         position, seconds = body[:3, 3], max(0, stamp_ns - self._stamp_ns) / SECOND
         self._advance(position, seconds if self._stamp_ns else 0)
         self._stamp_ns = stamp_ns
-        found = sighting.obstacles()
-        found = found.compress(abs(found[2] - float(position[2])) < self._half_height_m, 1)
-        offsets = self._offsets(found)
-        new = np.zeros((ROWS, found.shape[1]), np.float32)
-        new[XYZ], new[MARGIN_XY], new[DRIFT] = found, -margin * offsets[:2], self._drift_m
-        self._merge(self._surviving(sighting, seconds), new)
+        weight = min(math.exp(-seconds / AVERAGING_S), MAX_EARLIER_WEIGHT)
+        found, factors = sighting.obstacles, sighting.average(self._sighting, weight)
+        kept = abs(found[2] - float(position[2])) < self._half_height_m
+        offsets, factors = self._offsets(found.compress(kept, 1)), factors[kept]
+        old, averaged = self._surviving(sighting, seconds), offsets * factors
+        offsets *= np.minimum(factors, 1)
+        self._merge(old, self._table(offsets, margin))
+        self._averaged, self._sighting = self._table(averaged, margin), sighting
 
         seen = sighting.seen_sectors(body @ inverse(level_from_body(body)))
         x, y, _ = offsets.compress(abs(offsets[2]) <= self._half_slab_m, 1)
@@ -117,16 +126,19 @@ class LocalMap:
         points = self._points.take(index, 1)
         offset, margin = points[:2] - position[:2, None].astype(np.float32), points[MARGIN_XY]
         share = -(offset * margin).sum(0) / np.maximum((margin * margin).sum(0), 1e-12)
-        closest = offset + share.clip(0, 1) * margin
+        closest = offset + share.clip(-BEHIND, 1) * margin
         drift = (np.float32(drift_m) - points[DRIFT]).clip(0)
         # The two errors are independent. Their plain sum would close a corridor beside the drone.
         distance = np.sqrt((offset * offset).sum(0))
         ranges = distance - np.hypot(distance - np.sqrt((closest * closest).sum(0)), drift)
         width = drift + np.float32(CELL_M / 2) * (index < self._remembered)
+        # It may be anywhere along its stretch. The near end counts alone: the body may be past it.
+        near, own, far = (np.arctan2(*(offset + end * margin)[::-1]) for end in (1, 0, -BEHIND))
+        half_span = ((far - own + math.pi) % math.tau - math.pi) / 2
+        angles = np.append(near, own + half_span) - heading_rad
         half_angles = np.arctan2(width, distance)
-        # It may be anywhere along its margin, so it counts in the directions of both ends.
-        x, y = np.hstack([offset, offset + margin])
-        return nearest(np.arctan2(y, x) - heading_rad, np.tile(ranges, 2), np.tile(half_angles, 2))
+        half_angles = np.append(half_angles, half_angles + abs(half_span))
+        return nearest(angles, np.tile(ranges, 2), half_angles)
 
     def free(self, places: Array, height_m: float, drift_m: float) -> Array:
         """Whether each of (2, N) places has been seen to be free at about that height."""
@@ -164,11 +176,22 @@ class LocalMap:
         near: Array = (x * x + y * y < RADIUS_M**2) & (abs(z) < self._half_height_m)
         return near
 
+    def _table(self, offsets: Array, margin: float) -> Array:
+        points = np.zeros((ROWS, offsets.shape[1]), np.float32)
+        points[XYZ] = offsets + self._position.astype(np.float32)[:, None]
+        points[MARGIN_XY], points[DRIFT] = -margin * offsets[:2], self._drift_m
+        return points
+
     def _surviving(self, sighting: Sighting, seconds: float) -> Array:
         """The points that this picture neither replaces nor, with those before it, sees through."""
-        points, (nearer, further) = self._points, SAME_SURFACE
+        points = np.hstack([self._points[:, : self._remembered], self._averaged])
+        nearer, further = SAME_SURFACE
         ratios = sighting.depth_ratios(points[XYZ])
-        points[SEEN_THROUGH_S] += np.float32(min(seconds, MAX_PASS_S)) * (ratios > further)
+        through = np.flatnonzero(ratios > further)
+        # From the side, a point that was placed too near can be in view while its obstacle is not.
+        far_ends = points.take(through, 1)
+        far_ends[:2] -= BEHIND * far_ends[MARGIN_XY]
+        points[SEEN_THROUGH_S, through[sighting.in_view(far_ends[XYZ])]] += min(seconds, MAX_PASS_S)
         kept = ~((ratios > nearer) & (ratios <= further)) & (points[SEEN_THROUGH_S] < CLEARING_S)
         kept &= points[DRIFT] > self._drift_m - MAX_POINT_DRIFT_M
         return points.compress(kept & self._within_reach(points), 1)

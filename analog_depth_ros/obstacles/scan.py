@@ -27,7 +27,7 @@ from analog_depth_ros.settings import ScanConfig
 
 SCAN_PERIOD_S = 0.05
 SCALE_MARGIN = 0.85  # metres may be 15% off, so everything is reported at least that much nearer
-MARGIN_SIGMAS = 2
+MARGIN_SIGMAS = 1.645  # 95% of errors in the scale put an obstacle less far out than that
 NEAR_M = 2.0  # what is nearer counts even in a sector that is mostly unseen
 BLIND_SHARE = 0.25  # of max_age, when no odometry tells how far the body has flown meanwhile
 MEMORY_S = 0.7  # after the last depth arrived; with that depth's own delay, under a second
@@ -106,7 +106,7 @@ class Scanner:
             self._periods_s.append(period_s if self._exposed_ns else 0.0)
             self._exposed_ns, self._arrived_ns = exposed_ns, max(exposed_ns, now_ns)
             sighting = Sighting(depth_m, camera, body @ self._odometry.body_from_camera)
-            margin = max(1 - SCALE_MARGIN, MARGIN_SIGMAS * (sigma or 0))
+            margin = 1 - min(SCALE_MARGIN, math.exp(-MARGIN_SIGMAS * (sigma or 0)))
             if self._map.add(sighting, body, exposed_ns, margin):
                 self._free_arrived_ns = self._arrived_ns
             return NO_REASON

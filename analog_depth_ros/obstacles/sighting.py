@@ -13,6 +13,8 @@ MAX_ROWS = 64  # of blocks
 TOUCHING_M = 0.05  # stands for a depth of -Inf
 FLOOR_SLOPE = 0.35  # 20 degrees
 LEVEL_RAD = 0.015  # half a block: from the ground, far floor shares one with the horizon
+SLANT = 1.05  # how far a pixel may be behind its block's nearest, on the same surface
+NOISE = 1.5  # two depths that differ by a greater factor are of different things
 MIN_SEEN = 0.6  # of a sector's band along the horizon
 _AZIMUTHS, _ELEVATIONS = np.meshgrid(
     SECTOR_RAD * (np.arange(5 * SECTORS) - 2) / 5, np.radians([-1.5, 0, 1.5]), indexing="ij"
@@ -37,42 +39,54 @@ class Sighting:
         strips = np.maximum(even, odd).reshape(-1, side)
         picks = np.where(np.isnan(strips), np.inf, strips).argmin(1) + side * np.arange(len(strips))
         self._blocks_m = np.maximum(strips.ravel()[picks], TOUCHING_M).reshape(rows, columns)
-        self._u = picks.reshape(rows, columns) - columns * side * np.arange(rows)[:, None]
-        self._v = side * np.arange(rows)[:, None] + (side - 1) / 2
+        u = picks.reshape(rows, columns) - columns * side * np.arange(rows)[:, None]
+        v = side * np.arange(rows)[:, None] + (side - 1) / 2
 
-    def obstacles(self) -> Array:
-        """A point for each block, but for those on the floor."""
-        camera, z = self._camera, np.where(np.isinf(self._blocks_m), np.nan, self._blocks_m)
-        x, y = z * (self._u - camera.cx) / camera.fx, z * (self._v - camera.cy) / camera.fy
+        z = np.where(np.isinf(self._blocks_m), np.nan, self._blocks_m)
+        x, y = z * (u - camera.cx) / camera.fx, z * (v - camera.cy) / camera.fy
         offsets = self._rotation @ np.array([x, y, z], np.float32).reshape(3, -1)
-        kept = ~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z)
-        points: Array = offsets.compress(kept.ravel(), 1) + self._position
-        return points
+        self._blocked = np.flatnonzero(~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z))
+        self.obstacles = offsets.take(self._blocked, 1) + self._position  # less the floor
+        self._factors = np.ones(z.size, np.float32)  # by which `average` has moved each block
+
+    def average(self, earlier: "Sighting | None", weight: float) -> Array:
+        """Blends in an earlier sighting of the same surfaces. Gives each obstacle's factor."""
+        factors = np.ones(len(self._blocked), np.float32)
+        if earlier:
+            ratios = earlier.depth_ratios(self.obstacles)
+            np.power(ratios, weight, factors, where=(ratios > 1 / NOISE) & (ratios < NOISE))
+            self._factors[self._blocked] = factors
+        return factors
 
     def depth_ratios(self, points: Array) -> Array:
         """The depth seen towards each point, over that point's own. NaN where nothing is seen."""
-        seen, v, u, z = self._look(self._rotation.T @ (points - self._position))
+        seen, v, u, z = self._project(self._rotation.T @ (points - self._position))
         ratios = np.full(points.shape[1], np.nan, np.float32)
-        ratios[seen] = self._blocks_m[v // self._side, u // self._side] / z
+        block = v // self._side * self._blocks_m.shape[1] + u // self._side
+        found = np.minimum(self._depth_m[v, u], SLANT * self._blocks_m.take(block))
+        ratios[seen] = found * self._factors.take(block) / z
         return ratios
+
+    def in_view(self, points: Array) -> Array:
+        """The indices of those that fall in the picture."""
+        return self._project(self._rotation.T @ (points - self._position))[0]
 
     def seen_sectors(self, map_from_level: Array) -> Array:
         """Only rays along the horizon stay at the body's height, and can show that it is free."""
         rotation = (self._rotation.T @ map_from_level[:3, :3]).astype(np.float32)
-        seen = self._look(rotation @ HORIZON)[0]
+        seen, v, u, _ = self._project(rotation @ HORIZON)
+        seen = seen[~np.isnan(self._depth_m[v, u])]
         rays = HORIZON.shape[1] // SECTORS
         return np.bincount(seen // rays, minlength=SECTORS) >= MIN_SEEN * rays
 
-    def _look(self, points: Array) -> tuple[Array, Array, Array, Array]:
-        """Of points in the optical frame: which fall on valid pixels, those pixels, and their z."""
+    def _project(self, points: Array) -> tuple[Array, Array, Array, Array]:
+        """Of points in the optical frame: which fall in the picture, their pixels, and their z."""
         camera, (x, y, z), (rows, columns) = self._camera, points, self._blocks_m.shape
         ahead = np.maximum(z, 1e-6)
         u, v = camera.fx * x / ahead + (camera.cx + 0.5), camera.fy * y / ahead + (camera.cy + 0.5)
         inside = (u >= 0) & (u < columns * self._side) & (v >= 0) & (v < rows * self._side)
         index = np.flatnonzero(inside & (z > 1e-6))
-        v, u = v[index].astype(np.int32), u[index].astype(np.int32)
-        valid = ~np.isnan(self._depth_m[v, u])
-        return index[valid], v[valid], u[valid], z[index[valid]]
+        return index, v[index].astype(np.int32), u[index].astype(np.int32), z[index]
 
 
 def _floor(x: Array, y: Array, z: Array) -> Array:

@@ -11,6 +11,7 @@ from analog_depth_ros.geometry.camera import Camera, pixel_rays
 TEXTURE_PX = 512
 TEXELS_PER_M = 64
 HAZE, SKY = np.array([[205, 212, 220], [80, 135, 225]], np.float32)
+CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T  # of a box: high or low along each axis
 FACE_LIGHT = np.array([0.8, 0.95, 1.1], np.float32)  # by the axis that a face is normal to
 
 
@@ -34,31 +35,44 @@ class Scene:
         depth = np.empty(rays.shape[1:], np.float32)
         box = np.zeros(depth.shape, np.intp)
         corners = np.stack([self.low_m, self.high_m], 1).astype(np.float32)[..., None, None]
-        for index, (low, high) in enumerate(corners):
-            a, b = (low - origin) / rays, (high - origin) / rays
+        for index, part in enumerate(self._outlines(camera, pose)):
+            a, b = (corners[index] - origin) / rays[(..., *part)]
             enter, leave = np.minimum(a, b).max(0), np.maximum(a, b).min(0)
             if index == 0:
                 depth[:] = leave
             else:
-                hit = (enter > 0) & (enter < leave) & (enter < depth)
-                depth[hit], box[hit] = enter[hit], index
+                hit = (enter > 0) & (enter < leave) & (enter < depth[part])
+                depth[part][hit], box[part][hit] = enter[hit], index
 
         points = origin + rays * depth
-        low, high = (corners[:, side, :, 0, 0].T[:, box] for side in (0, 1))
-        axis = np.minimum(abs(points - low), abs(points - high)).argmin(0)
+        low, high = corners[..., 0, 0].transpose(1, 2, 0).take(box, 2)
+        x, y, z = np.minimum(abs(points - low), abs(points - high))
+        axis = np.where(z < np.minimum(x, y), 2, y < x)
         u = np.where(axis == 0, points[1], points[0]) + 1.7 * box
         v = np.where(axis == 2, points[1], points[2]) + 2.3 * axis
         pattern = self._pattern(u, v)
         if self.visibility_m:  # fine detail fades with distance, or it would alias
             pattern = 1 + (pattern - 1) / (1 + (depth / 15) ** 2)[..., None]
             pattern *= 1 + (self._pattern(u / 12, v / 12) - 1) / (1 + (depth / 120) ** 2)[..., None]
-        image = pattern * self.colours[box] * FACE_LIGHT[axis][..., None]
+        image = pattern * self.colours.take(box, 0) * FACE_LIGHT.take(axis)[..., None]
         if self.visibility_m:
             depth[(box == 0) & (points[2] > 0.5)] = np.inf
             clarity = np.exp(-3 * depth / self.visibility_m)[..., None]
             blue = rays[2].clip(0, 1)[..., None] * min(1, self.visibility_m / 1000)
             image = image * clarity + (HAZE + blue * (SKY - HAZE)) * (1 - clarity)
         return cv2.GaussianBlur(image.clip(0, 255).astype(np.uint8), (3, 3), 0.6), depth
+
+    def _outlines(self, camera: Camera, world_from_camera: Array) -> list[tuple[slice, slice]]:
+        """The rows and columns that each box can cover."""
+        corners = np.where(CORNERS[:, None], self.high_m, self.low_m) - world_from_camera[:3, 3]
+        corners = corners @ world_from_camera[:3, :3]  # (8, boxes, 3)
+        ahead = corners[..., 2] > 1e-3
+        corners[~ahead] = 0, 0, 1
+        pixels = camera.project(corners.reshape(-1, 3)).reshape(8, -1, 2)
+        first = np.where(ahead.all(0)[:, None], pixels.min(0) - 1, 0)
+        last = np.where(ahead.all(0)[:, None], pixels.max(0) + 2, np.inf)
+        bounds = np.stack([first, last], 2).clip(0, max(camera.size)).astype(int)
+        return [(slice(*rows), slice(*columns)) for columns, rows in bounds]
 
     def _pattern(self, u_m: Array, v_m: Array) -> Array:
         u, v = ((side * TEXELS_PER_M % TEXTURE_PX).astype(np.float32) for side in (u_m, v_m))

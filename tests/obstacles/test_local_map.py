@@ -55,10 +55,10 @@ def test_what_left_the_picture_stays_and_then_widens_and_fades():
     assert np.isposinf(fresh[[AHEAD, BEHIND + 4]]).all()
     assert np.isnan(fresh[[LEFT, RIGHT]]).all()
     older = drone.fly(30, OPEN, yaw=np.pi).scan
-    assert older[BEHIND] == pytest.approx(2 - np.hypot(0.15 * 2, 0.02 * 30), abs=0.03)
+    assert older[BEHIND] == pytest.approx(2 - np.hypot(0.15 * 2, 0.01 * 30), abs=0.03)
     assert np.isfinite(older).sum() > 2 * np.isfinite(fresh).sum()
     assert np.isnan(older[BEHIND + 7]), "free space fades first"
-    assert np.isnan(drone.fly(22, OPEN, yaw=np.pi).scan[BEHIND])
+    assert np.isnan(drone.fly(32, OPEN, yaw=np.pi).scan[BEHIND])
 
 
 def test_backing_towards_a_pole_seen_earlier_shortens_its_range():
@@ -122,7 +122,7 @@ def test_a_lane_far_from_the_origin_has_both_walls_all_along_and_is_free_between
     view = drone.scanner.map_at(drone.now_ns)
 
     def cells(y):
-        places = np.array([(east_m + x, y, 1.2) for x in np.arange(2, 9, 0.2)])
+        places = np.array([(east_m + x, y, 1.2) for x in np.arange(2, 8, 0.2)])
         index = (transform(inverse(view.world_from_grid), places) / view.cell_m).astype(int)
         return set(view.grid[index[:, 1], index[:, 0]])
 
@@ -131,11 +131,11 @@ def test_a_lane_far_from_the_origin_has_both_walls_all_along_and_is_free_between
 
 
 def test_a_full_map_keeps_what_is_at_flight_height():
-    """Each wall hides the one before it, which therefore stays."""
+    """Each wall hides the one before it, which therefore stays. A gap keeps the two apart."""
     drone = turned_away()
     for yaw in np.pi + np.array([1.2, 0, -1.2, 0]):
         for depth_m in 9 * 0.75 ** np.arange(6):
-            drone.fly(0.1, np.full_like(OPEN, depth_m), yaw=yaw)
+            drone.fly(0.1, OPEN * np.nan, yaw=yaw).fly(0.1, np.full_like(OPEN, depth_m), yaw=yaw)
     points = drone.scanner.map_at(drone.now_ns).points
     assert 0.9 * MAX_POINTS < len(points) < MAX_POINTS + 63 * 47
     assert abs(points[points[:, 0] < -8, 2] - 1.2).max() < 1, "far, but level with the body"

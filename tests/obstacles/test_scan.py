@@ -178,7 +178,7 @@ def test_a_picture_that_is_mostly_holes_is_not_clear():
     assert ranges_of(np.where(holes, np.nan, np.inf).astype("f4")).cause is Cause.SLAB_UNSEEN
 
 
-@pytest.mark.parametrize(("sigma", "share"), [(0.02, 0.85), (0.14, 0.72)])
+@pytest.mark.parametrize(("sigma", "share"), [(0.02, 0.85), (0.14, 0.794)])
 def test_the_margin_follows_the_uncertainty(sigma, share):
     wall = np.full((378, 504), 3, np.float32)
     assert ranges_of(wall, sigma=sigma)[0] == pytest.approx(3 * share, abs=0.01)
