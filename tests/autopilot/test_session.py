@@ -291,7 +291,7 @@ def test_another_autopilot_is_found_after_a_silence(logged):
         (PX4, (1, 16), {"MPC_POS_MODE": 3}),
         (ARDUPILOT, (4, 5), {"PRX1_TYPE": 0, "PRX1_ORIENT": 1, "PRX1_YAW_CORR": -90}),
         (ARDUPILOT, (4, 5), {"PRX1_MIN": 0.5, "AVOID_ENABLE": 5, "AVOID_MARGIN": 0.0}),
-        (ARDUPILOT, (4, 5), {"AVOID_BEHAVE": 0, "PRX_FILT": 0.25}),
+        (ARDUPILOT, (4, 5), {"PRX1_ORIENT": 1, "AVOID_BEHAVE": 0, "PRX_FILT": 0.25}),
     ],
 )
 def test_wrong_parameters_are_named_once_and_at_arming_and_never_set(

@@ -30,6 +30,15 @@ def test_an_obstacle_limits_only_the_motion_towards_it(model):
     assert 0 < hearing(model, at270=1.2).limit(LEFT, AT_REST, 10)[1] < 1
 
 
+def test_ardupilot_slows_along_the_stick_for_what_is_beside_the_way_too():
+    wanted = np.array([2.0, 0.5])
+    limited = hearing(ArduPilotModel, at0=1.2).limit(wanted, AT_REST, 10)
+    assert limited == pytest.approx(wanted * limited[0] / 2)
+    assert limited[0] < 0.7
+    beside = hearing(ArduPilotModel, at45=1.0, at315=1.0).limit(AHEAD, AT_REST, 10)
+    assert beside == pytest.approx([np.cos(np.pi / 8) - 0.5, 0], abs=0.01)
+
+
 def test_px4_can_stop_from_the_speed_that_it_allows():
     speed = hearing(Px4Model, at0=3).limit(3 * AHEAD, AHEAD, 10.1)[0]
     assert 0.5 + 2 * (0.4 + 0.1) + speed**2 / 6 + 2 * speed * 3 / 8 == pytest.approx(3)

@@ -74,6 +74,22 @@ def test_a_flicker_does_not_erase_a_pole_but_seeing_through_it_does():
     assert np.isposinf(drone.fly(0.3, OPEN).scan[AHEAD])
 
 
+def test_a_pole_judged_too_near_is_not_cleared_by_a_look_past_it_from_the_side():
+    left = {"yaw": np.pi / 2}
+    drone = Drone().fly(0.1, POLE).fly(0.5, yaw=lambda t: np.pi * t)
+    drone.fly(2, x=lambda t: 0.5 * t, y=lambda t: -0.5 * t, **left)
+    assert drone.fly(1, OPEN, x=1, y=-1, **left).scan[AHEAD - 9] < 1.4  # in view up to x = 2.2
+    drone.fly(2, OPEN, x=lambda t: 1 + 0.5 * t, y=-1, **left)
+    assert np.isposinf(drone.scan[AHEAD - 4 : AHEAD + 4]).all()
+
+
+def test_a_wall_is_remembered_at_its_mean_and_a_near_reading_counts_only_while_it_is_newest():
+    drone = Drone().fly(1, np.full_like(OPEN, 2)).fly(0.1, np.full_like(OPEN, 1.5))
+    assert drone.scan[AHEAD] == pytest.approx(0.85 * 1.5, abs=0.02)
+    drone.fly(0.3, yaw=lambda t: np.pi * t / 0.3).fly(0.1, OPEN, yaw=np.pi)
+    assert drone.scan[BEHIND] == pytest.approx(0.85 * 1.9, abs=0.03)
+
+
 def test_one_bad_pass_of_a_slow_network_does_not_erase_a_pole_and_scans_go_on_between():
     drone = Drone().fly(0.1, POLE).fly(1.4).fly(0.1, POLE).fly(1.4).fly(0.1, OPEN)
     assert drone.fly(1.4).scan[AHEAD] < 1.75
