@@ -32,6 +32,8 @@ BEHIND = 2  # margins: the pipeline errs on the near side by design
 CLEARING_S, MAX_PASS_S = 0.5, 0.2  # so it takes three passes, however slow the network is
 # The memory averages a surface over its sightings. Or it would keep the nearest that noise gave.
 AVERAGING_S, MAX_EARLIER_WEIGHT = 0.5, 0.8
+# A pole's depth is carried along from further off, and so is its error. So its margin stays.
+THIN_JUDGED_AT_M, MAX_MARGIN = 4.0, 0.7
 MAX_FANS, FAN_STEP_M, FAN_STEP_RAD = 16, 1.0, math.radians(30)
 # The rows of the points' table. DRIFT is the map's drift when the point was seen.
 XYZ, MARGIN_XY, DRIFT, SEEN_THROUGH_S, ROWS = slice(3), slice(3, 5), 5, 6, 7
@@ -81,10 +83,13 @@ class LocalMap:
         found, factors = sighting.obstacles, sighting.average(self._sighting, weight)
         kept = abs(found[2] - float(position[2])) < self._half_height_m
         offsets, factors = self._offsets(found.compress(kept, 1)), factors[kept]
+        ranges_m = np.hypot(*offsets[:2]) + np.float32(1e-6)
+        wide = (margin * THIN_JUDGED_AT_M / ranges_m).clip(margin, MAX_MARGIN)
+        margins = np.where(sighting.thin()[kept], wide, np.float32(margin))
         old, averaged = self._surviving(sighting, seconds), offsets * factors
         offsets *= np.minimum(factors, 1)
-        self._merge(old, self._table(offsets, margin))
-        self._averaged, self._sighting = self._table(averaged, margin), sighting
+        self._merge(old, self._table(offsets, margins))
+        self._averaged, self._sighting = self._table(averaged, margins), sighting
 
         seen = sighting.seen_sectors(body @ inverse(level_from_body(body)))
         x, y, _ = offsets.compress(abs(offsets[2]) <= self._half_slab_m, 1)
@@ -176,10 +181,10 @@ class LocalMap:
         near: Array = (x * x + y * y < RADIUS_M**2) & (abs(z) < self._half_height_m)
         return near
 
-    def _table(self, offsets: Array, margin: float) -> Array:
+    def _table(self, offsets: Array, margins: Array) -> Array:
         points = np.zeros((ROWS, offsets.shape[1]), np.float32)
         points[XYZ] = offsets + self._position.astype(np.float32)[:, None]
-        points[MARGIN_XY], points[DRIFT] = -margin * offsets[:2], self._drift_m
+        points[MARGIN_XY], points[DRIFT] = -margins * offsets[:2], self._drift_m
         return points
 
     def _surviving(self, sighting: Sighting, seconds: float) -> Array:

@@ -3,9 +3,11 @@
 import math
 from functools import reduce
 
+import cv2
 import numpy as np
 
 from analog_depth_ros.arrays import Array
+from analog_depth_ros.estimation.thin_obstacles import FAR_M, STANDS_OUT, THIN_SHARE
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.obstacles.sectors import SECTOR_RAD, SECTORS
 
@@ -48,6 +50,16 @@ class Sighting:
         self._blocked = np.flatnonzero(~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z))
         self.obstacles = offsets.take(self._blocked, 1) + self._position  # less the floor
         self._factors = np.ones(z.size, np.float32)  # by which `average` has moved each block
+
+    def thin(self) -> Array:
+        """Which obstacles stand out from what is on both sides of them."""
+        blocks_m = np.fmin(self._blocks_m, FAR_M).astype(np.float32)
+        across = np.ones((1, round(THIN_SHARE * blocks_m.shape[1]) | 1), np.uint8)
+        # What the picture's edge cuts off may be wide.
+        padded = np.pad(blocks_m, ((0, 0), (across.size, across.size)), "edge")
+        behind = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, across)[:, across.size : -across.size]
+        thin: Array = (blocks_m < STANDS_OUT * behind).take(self._blocked)
+        return thin
 
     def average(self, earlier: "Sighting | None", weight: float) -> Array:
         """Blends in an earlier sighting of the same surfaces. Gives each obstacle's factor."""
