@@ -51,11 +51,11 @@ def turned_away():
 def test_what_left_the_picture_stays_and_then_widens_and_fades():
     drone = turned_away()
     fresh = drone.scan
-    assert fresh[BEHIND] == pytest.approx(0.85 * 2, abs=0.02)
+    assert fresh[BEHIND] == pytest.approx(2 - 0.6, abs=0.02)
     assert np.isposinf(fresh[[AHEAD, BEHIND + 4]]).all()
     assert np.isnan(fresh[[LEFT, RIGHT]]).all()
     older = drone.fly(30, OPEN, yaw=np.pi).scan
-    assert older[BEHIND] == pytest.approx(2 - np.hypot(0.15 * 2, 0.01 * 30), abs=0.03)
+    assert older[BEHIND] == pytest.approx(2 - np.hypot(0.6, 0.01 * 30), abs=0.03)
     assert np.isfinite(older).sum() > 2 * np.isfinite(fresh).sum()
     assert np.isnan(older[BEHIND + 7]), "free space fades first"
     assert np.isnan(drone.fly(32, OPEN, yaw=np.pi).scan[BEHIND])
@@ -63,7 +63,7 @@ def test_what_left_the_picture_stays_and_then_widens_and_fades():
 
 def test_backing_towards_a_pole_seen_earlier_shortens_its_range():
     scan = turned_away().fly(1, OPEN, yaw=np.pi, x=lambda t: t).scan
-    assert 0.55 < scan[BEHIND] <= 0.7
+    assert 0.25 < scan[BEHIND] <= 0.4
 
 
 def test_a_flicker_does_not_erase_a_pole_but_seeing_through_it_does():
@@ -79,8 +79,8 @@ def test_a_pole_judged_too_near_is_not_cleared_by_a_look_past_it_from_the_side()
     drone = Drone().fly(0.1, POLE).fly(0.5, yaw=lambda t: np.pi * t)
     drone.fly(2, x=lambda t: 0.5 * t, y=lambda t: -0.5 * t, **left)
     assert drone.fly(1, OPEN, x=1, y=-1, **left).scan[AHEAD - 9] < 1.4  # in view up to x = 2.2
-    drone.fly(2, OPEN, x=lambda t: 1 + 0.5 * t, y=-1, **left)
-    assert np.isposinf(drone.scan[AHEAD - 4 : AHEAD + 4]).all()
+    drone.fly(3, OPEN, x=lambda t: 1 + 0.5 * t, y=-1, **left)
+    assert np.isposinf(drone.scan[AHEAD - 8 : AHEAD + 8]).all()
 
 
 def test_a_wall_is_remembered_at_its_mean_and_a_near_reading_counts_only_while_it_is_newest():

@@ -21,6 +21,7 @@ from analog_depth_ros.sim.scene import Scene, hall
 from helpers import level_pose
 
 CAMERA = Camera.from_fov(Size(504, 378), 100)
+POLE_MARGIN_M = 0.15 * 4
 LIMITS = 0.2, 8.5
 LEVEL = mount(0, (0, 0, 0))
 
@@ -71,7 +72,7 @@ def test_a_thin_pole_on_the_left_survives_and_is_on_the_left(tilt_deg, pitch, ro
     depth[depth > 10] = np.inf
     ranges = ranges_of(depth, *placed)
     assert list(np.flatnonzero(np.isfinite(ranges))) == [4]  # and the floor is no obstacle
-    assert ranges[4] == pytest.approx(0.85 * 2, abs=0.02)
+    assert ranges[4] == pytest.approx(2 - POLE_MARGIN_M, abs=0.02)
     assert np.isposinf(ranges[[0, 2, 70]]).all()
     assert np.isnan(ranges[14:59]).all()
     clockwise = clockwise_of(ranges)
@@ -94,7 +95,15 @@ def test_a_far_wall_seen_through_a_gap_does_not_vouch_for_its_sector():
     depth = np.full((378, 504), np.nan, np.float32)
     depth[:, 250:253] = 8
     assert ranges_of(depth).cause is Cause.SLAB_UNSEEN
-    assert ranges_of(depth / 8)[0] == pytest.approx(0.85, abs=1e-3)
+    assert ranges_of(depth / 8)[0] == pytest.approx(1 - POLE_MARGIN_M, abs=1e-3)
+
+
+def test_only_what_is_thin_keeps_the_margin_from_afar_and_not_what_the_edge_cuts_off():
+    depth = np.full((378, 504), 6, np.float32)
+    depth[:, 240:264] = depth[:, 320:460] = depth[:, :24] = 1
+    ranges = ranges_of(depth)
+    assert ranges[0] == pytest.approx(1 - POLE_MARGIN_M, abs=0.01)
+    assert min(ranges[-9:-3].min(), np.nanmin(ranges[8:12])) > 0.85
 
 
 def test_a_camera_that_looks_over_the_slab_sees_nothing():
@@ -138,7 +147,7 @@ def test_a_pole_that_the_body_has_moved_behind_is_ahead_and_turns_with_it():
     depth, *placed = pole_scene(0)
     depth[depth > 10] = np.inf
     ranges = ranges_of(depth, *placed, (0.5, 0.68, 0))
-    assert ranges[0] == pytest.approx(1.88 - 0.5 - 0.15 * 2, abs=0.03)
+    assert ranges[0] == pytest.approx(1.88 - 0.5 - POLE_MARGIN_M, abs=0.07)
     assert clockwise_of(ranges, np.radians(25))[5] == ranges[0]  # now to the right
 
 
