@@ -1,19 +1,18 @@
 """The obstacle map around the drone: occupied, free and unknown, in a world whose z is up.
 
 Occupied space is points, thinned to one a cell. Depth errs along its ray, so each point stands
-for a stretch of that ray: a margin before it, and a longer one behind. Free space is *fans*: how
-far a picture saw at the body's height, in each direction. All else is unknown. Both lose worth as
-odometry drifts.
+for a stretch of that ray: a margin before it, and a longer one behind. It widens as odometry
+drifts. What is neither occupied nor in `free_space` is unknown.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from analog_depth_ros.arrays import Array
 from analog_depth_ros.frames import SECOND
 from analog_depth_ros.geometry.poses import heading, inverse, level_from_body
+from analog_depth_ros.obstacles.free_space import Fan, FreeSpace
 from analog_depth_ros.obstacles.sectors import SECTORS, nearest, sector_of
 from analog_depth_ros.obstacles.sighting import Sighting
 from analog_depth_ros.settings import ScanConfig
@@ -25,25 +24,17 @@ MIN_SLAB_M = 0.3  # a thinner one would fall between the rows of points
 MAX_POINTS = 8000  # remembered, beside the newest picture's
 HEIGHT_WEIGHT = 10  # in a full map, a metre above or below the slab counts as so far away
 DRIFT_PER_S, DRIFT_PER_M = 0.01, 0.03  # assumed of odometry, in metres
-MAX_POINT_DRIFT_M, MAX_FAN_DRIFT_M = 0.6, 0.3  # free space is forgotten before its obstacles
+MAX_POINT_DRIFT_M = 0.6
 ODOMETER_STEP_M = 0.5  # shorter steps would add up odometry's noise
 SAME_SURFACE = 0.8, 1.15  # new depth over remembered depth; beyond that, it is seen through
-BEHIND = 2  # margins: the pipeline errs on the near side by design
+BEHIND = 2  # a point's stretch, in margins; longer, since the pipeline errs on the near side
 CLEARING_S, MAX_PASS_S = 0.5, 0.2  # so it takes three passes, however slow the network is
 # The memory averages a surface over its sightings. Or it would keep the nearest that noise gave.
 AVERAGING_S, MAX_EARLIER_WEIGHT = 0.5, 0.8
 # A pole's depth is carried along from further off, and so is its error. So its margin stays.
 THIN_JUDGED_AT_M, MAX_MARGIN = 4.0, 0.7
-MAX_FANS, FAN_STEP_M, FAN_STEP_RAD = 16, 1.0, math.radians(30)
 # The rows of the points' table. DRIFT is the map's drift when the point was seen.
 XYZ, MARGIN_XY, DRIFT, SEEN_THROUGH_S, ROWS = slice(3), slice(3, 5), 5, 6, 7
-
-
-class Fan(NamedTuple):
-    position: Array
-    heading_rad: float
-    free_m: Array  # by sector from that heading; 0 where it has not looked
-    drift_m: float
 
 
 class LocalMap:
@@ -61,7 +52,7 @@ class LocalMap:
         # The newest picture's points are last, as near as it saw them. Their averages will stay.
         self._points = self._averaged = np.empty((ROWS, 0), np.float32)
         self._remembered = 0
-        self._fans: list[Fan] = []
+        self.free_space = FreeSpace(self._half_slab_m)
         self._sighting: Sighting | None = None
         self._stamp_ns, self._drift_m = 0, 0.0  # of the newest picture
         self._position = self._odometer_mark = np.zeros(3)
@@ -79,30 +70,16 @@ class LocalMap:
         position, seconds = body[:3, 3], max(0, stamp_ns - self._stamp_ns) / SECOND
         self._advance(position, seconds if self._stamp_ns else 0)
         self._stamp_ns = stamp_ns
-        weight = min(math.exp(-seconds / AVERAGING_S), MAX_EARLIER_WEIGHT)
-        found, factors = sighting.obstacles, sighting.average(self._sighting, weight)
-        kept = abs(found[2] - float(position[2])) < self._half_height_m
-        offsets, factors = self._offsets(found.compress(kept, 1)), factors[kept]
-        ranges_m = np.hypot(*offsets[:2]) + np.float32(1e-6)
-        wide = (margin * THIN_JUDGED_AT_M / ranges_m).clip(margin, MAX_MARGIN)
-        margins = np.where(sighting.thin()[kept], wide, np.float32(margin))
-        old, averaged = self._surviving(sighting, seconds), offsets * factors
-        offsets *= np.minimum(factors, 1)
-        self._merge(old, self._table(offsets, margins))
-        self._averaged, self._sighting = self._table(averaged, margins), sighting
-
+        offsets = self._add_obstacles(sighting, seconds, margin)
         seen = sighting.seen_sectors(body @ inverse(level_from_body(body)))
         x, y, _ = offsets.compress(abs(offsets[2]) <= self._half_slab_m, 1)
         self._heading_rad = heading(body)
         ranges_m = nearest(np.arctan2(y, x) - self._heading_rad, np.sqrt(x * x + y * y))
         self._safe_m = (1 - margin) * ranges_m
-        free_m = np.minimum(ranges_m, self._max_range_m) * seen  # an obstacle may start just beyond
-        if seen.any():
-            self._add_fan(Fan(position, heading(body), free_m.astype(np.float32), self._drift_m))
+        if seen.any():  # an obstacle may start just beyond the camera's range
+            free_m = (np.minimum(ranges_m, self._max_range_m) * seen).astype(np.float32)
+            self.free_space.add(Fan(position, self._heading_rad, free_m, self._drift_m))
         return bool(seen.any())
-
-    def forget_free_space(self) -> None:
-        self._fans = []
 
     def drift_m(self, position: Array, stamp_ns: int) -> float:
         """How far odometry may have drifted by then, since the map began."""
@@ -145,24 +122,6 @@ class LocalMap:
         half_angles = np.append(half_angles, half_angles + abs(half_span))
         return nearest(angles, np.tile(ranges, 2), half_angles)
 
-    def free(self, places: Array, height_m: float, drift_m: float) -> Array:
-        """Whether each of (2, N) places has been seen to be free at about that height."""
-        fans = [
-            fan
-            for fan in self._fans[:-1]
-            if abs(fan.position[2] - height_m) <= self._half_slab_m
-            and drift_m - fan.drift_m < MAX_FAN_DRIFT_M
-        ] + self._fans[-1:]
-        if not fans:
-            return np.zeros(places.shape[1], bool)
-        origins = np.array([(*fan.position[:2], fan.heading_rad) for fan in fans], np.float32)
-        x, y = places.astype(np.float32)[:, None] - origins.T[:2, :, None]
-        reach_m = np.array([fan.free_m - np.float32(drift_m - fan.drift_m) for fan in fans]).clip(0)
-        sectors = sector_of(np.arctan2(y, x) - origins[:, 2:])
-        sectors += SECTORS * np.arange(len(fans), dtype=np.int16)[:, None]
-        free: Array = (x * x + y * y < (reach_m * reach_m).take(sectors)).any(0)
-        return free
-
     def _advance(self, position: Array, seconds: float) -> None:
         self._position = position
         self._drift_m += DRIFT_PER_S * seconds
@@ -180,6 +139,22 @@ class LocalMap:
         x, y, z = self._offsets(points)
         near: Array = (x * x + y * y < RADIUS_M**2) & (abs(z) < self._half_height_m)
         return near
+
+    def _add_obstacles(self, sighting: Sighting, seconds: float, margin: float) -> Array:
+        """Gives their offsets from the body."""
+        weight = min(math.exp(-seconds / AVERAGING_S), MAX_EARLIER_WEIGHT)
+        factors, offsets = (
+            sighting.average(self._sighting, weight),
+            self._offsets(sighting.obstacles),
+        )
+        kept = abs(offsets[2]) < self._half_height_m
+        offsets, factors = offsets.compress(kept, 1), factors[kept]
+        wide = margin * THIN_JUDGED_AT_M / (np.sqrt(offsets[0] ** 2 + offsets[1] ** 2) + 1e-6)
+        margins = np.where(sighting.thin()[kept], wide.clip(margin, MAX_MARGIN), np.float32(margin))
+        newest: Array = offsets * np.minimum(factors, 1)
+        self._merge(self._surviving(sighting, seconds), self._table(newest, margins))
+        self._averaged, self._sighting = self._table(offsets * factors, margins), sighting
+        return newest
 
     def _table(self, offsets: Array, margins: Array) -> Array:
         points = np.zeros((ROWS, offsets.shape[1]), np.float32)
@@ -218,15 +193,3 @@ class LocalMap:
         self._owners[cells] = order = np.arange(len(cells), dtype=np.int32)
         last: Array = self._owners.take(cells) == order
         return last
-
-    def _add_fan(self, fan: Fan) -> None:
-        """The one before stays only if it looked from another place, or another way."""
-        if len(self._fans) > 1:
-            kept, last = self._fans[-2:]
-            if (
-                math.dist(kept.position, last.position) < FAN_STEP_M
-                and abs(kept.position[2] - last.position[2]) < self._half_slab_m
-                and math.cos(kept.heading_rad - last.heading_rad) > math.cos(FAN_STEP_RAD)
-            ):
-                self._fans.pop()
-        self._fans = [*self._fans[1 - MAX_FANS :], fan]

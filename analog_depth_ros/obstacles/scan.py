@@ -102,7 +102,7 @@ class Scanner:
             body = self._map_from_world @ world_from_body
             now_ns = self._odometry.newest_ns if now_ns is None else now_ns
             if exposed_ns - self._free_arrived_ns > self._config.max_age * SECOND:
-                self._map.forget_free_space()  # nobody has watched it meanwhile
+                self._map.free_space.clear()  # nobody has watched it meanwhile
             self._periods_s.append(period_s if self._exposed_ns else 0.0)
             self._exposed_ns, self._arrived_ns = exposed_ns, max(exposed_ns, now_ns)
             sighting = Sighting(depth_m, camera, body @ self._odometry.body_from_camera)
@@ -192,7 +192,8 @@ class Scanner:
     def _free(self, places: Array, position: Array, stamp_ns: int) -> Array:
         if self._expired(self._free_arrived_ns, stamp_ns):
             return np.zeros(places.shape[1], bool)
-        return self._map.free(places, position[2], self._map.drift_m(position, stamp_ns))
+        drift_m = self._map.drift_m(position, stamp_ns)
+        return self._map.free_space.holds(places, position[2], drift_m)
 
     def _ranges(self, body: Array, stamp_ns: int) -> Array:
         """Counter-clockwise from straight ahead: +Inf clear, -Inf too near, NaN unknown."""

@@ -31,7 +31,7 @@ class Sighting:
     """
 
     def __init__(self, depth_m: Array, camera: Camera, map_from_camera: Array) -> None:
-        self._depth_m, self._camera = depth_m, camera
+        self._depth_m, self._camera = depth_m.copy(), camera  # the map keeps it for a frame
         self._rotation, self._position = np.hsplit(map_from_camera[:3].astype(np.float32), [3])
         self._side = side = 2 * math.ceil(camera.size.height / (2 * MAX_ROWS))
         rows, columns = camera.size.height // side, camera.size.width // side
@@ -50,6 +50,7 @@ class Sighting:
         self._blocked = np.flatnonzero(~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z))
         self.obstacles = offsets.take(self._blocked, 1) + self._position  # less the floor
         self._factors = np.ones(z.size, np.float32)  # by which `average` has moved each block
+        self._slants = (self._surface_m(np.ceil(v).astype(int), u) / z).take(self._blocked)
 
     def thin(self) -> Array:
         """Which obstacles stand out from what is on both sides of them."""
@@ -65,7 +66,7 @@ class Sighting:
         """Blends in an earlier sighting of the same surfaces. Gives each obstacle's factor."""
         factors = np.ones(len(self._blocked), np.float32)
         if earlier:
-            ratios = earlier.depth_ratios(self.obstacles)
+            ratios = earlier.depth_ratios(self.obstacles) / self._slants  # or they would add up
             np.power(ratios, weight, factors, where=(ratios > 1 / NOISE) & (ratios < NOISE))
             self._factors[self._blocked] = factors
         return factors
@@ -74,9 +75,7 @@ class Sighting:
         """The depth seen towards each point, over that point's own. NaN where nothing is seen."""
         seen, v, u, z = self._project(self._rotation.T @ (points - self._position))
         ratios = np.full(points.shape[1], np.nan, np.float32)
-        block = v // self._side * self._blocks_m.shape[1] + u // self._side
-        found = np.minimum(self._depth_m[v, u], SLANT * self._blocks_m.take(block))
-        ratios[seen] = found * self._factors.take(block) / z
+        ratios[seen] = self._surface_m(v, u) / z
         return ratios
 
     def in_view(self, points: Array) -> Array:
@@ -90,6 +89,13 @@ class Sighting:
         seen = seen[~np.isnan(self._depth_m[v, u])]
         rays = HORIZON.shape[1] // SECTORS
         return np.bincount(seen // rays, minlength=SECTORS) >= MIN_SEEN * rays
+
+    def _surface_m(self, v: Array, u: Array) -> Array:
+        """The averaged depth of the nearest surface in each pixel's block. NaN if it is invalid."""
+        block = v // self._side * self._blocks_m.shape[1] + u // self._side
+        own, least = self._depth_m.take(v * self._camera.size.width + u), self._blocks_m.take(block)
+        depth_m: Array = np.where(own > SLANT * least, least, own) * self._factors.take(block)
+        return depth_m
 
     def _project(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """Of points in the optical frame: which fall in the picture, their pixels, and their z."""

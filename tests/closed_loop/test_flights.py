@@ -78,6 +78,18 @@ def test_in_snow_ardupilot_stops_from_memory_or_else_the_pilot_is_told_first(
     assert not judge(scenario, "ardupilot", conditions, moments).tested
 
 
+def test_a_take_off_before_a_flat_wall_gives_metres_through_the_full_link(engine):
+    """Vision alone takes this climb for a turn of 8 degrees."""
+    engine.spec, engine.runtime.flaws = (
+        replace(engine.spec, size=Size(224, 168)),
+        Flaws(blur_px=1, seed=7),
+    )
+    conditions = Conditions()
+    scenario = replace(scenarios.draw("unseen", 7, conditions), end_s=7.0)
+    moments = Flight(scenario, "px4", conditions, Config(), engine).fly()
+    assert sum(not each.problem for each in moments[-60:]) > 30
+
+
 def test_a_vehicle_that_is_never_let_go_is_no_success(engine, monkeypatch):
     monkeypatch.setattr(Flight, "_finish_pass", lambda flight: None)  # so there is never a scan
     scenario = scenarios.draw("ahead", 0, QUICK)

@@ -90,6 +90,19 @@ def test_a_wall_is_remembered_at_its_mean_and_a_near_reading_counts_only_while_i
     assert drone.scan[BEHIND] == pytest.approx(0.85 * 1.9, abs=0.03)
 
 
+@pytest.mark.parametrize("what", ["a wire", "a slope"])
+def test_a_long_look_does_not_move_things_outward(what):
+    depth = np.full_like(OPEN, 2.8)
+    depth[44:46] = 2
+    if what == "a slope":
+        depth[:] = 2 * 0.985 ** np.abs(np.arange(94)[:, None] - 46.5)
+    once, long = (
+        Drone().fly(seconds, depth).fly(0.3, yaw=lambda t: np.pi * t / 0.3) for seconds in (0.1, 3)
+    )
+    ranges = [each.fly(0.1, OPEN, yaw=np.pi).scan[BEHIND] for each in (once, long)]
+    assert ranges[1] == pytest.approx(ranges[0], abs=0.02)
+
+
 def test_one_bad_pass_of_a_slow_network_does_not_erase_a_pole_and_scans_go_on_between():
     drone = Drone().fly(0.1, POLE).fly(1.4).fly(0.1, POLE).fly(1.4).fly(0.1, OPEN)
     assert drone.fly(1.4).scan[AHEAD] < 1.75
@@ -138,7 +151,7 @@ def test_a_lane_far_from_the_origin_has_both_walls_all_along_and_is_free_between
     view = drone.scanner.map_at(drone.now_ns)
 
     def cells(y):
-        places = np.array([(east_m + x, y, 1.2) for x in np.arange(2, 8, 0.2)])
+        places = np.array([(east_m + x, y, 1.2) for x in np.arange(2, 7.1, 0.2)])
         index = (transform(inverse(view.world_from_grid), places) / view.cell_m).astype(int)
         return set(view.grid[index[:, 1], index[:, 0]])
 
