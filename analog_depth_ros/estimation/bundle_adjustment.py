@@ -9,11 +9,10 @@ scene and a global shutter. The network's prior fixes the unit, which images alo
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from analog_depth_ros.arrays import Array, median
-from analog_depth_ros.geometry.poses import vector_from_rotation
+from analog_depth_ros.geometry.poses import rotation_from_vector, vector_from_rotation
 
 PRIOR_SIGMA = 0.12  # a network's relative error indoors, once scaled and warped
 MIN_INVERSE_DEPTH = 0.005  # 200 median depths, which is as good as the horizon
@@ -178,7 +177,6 @@ def _pose_terms(line: Linearised) -> tuple[Array, Array]:
 
 def _moved(poses: Array, steps: Array) -> Array:
     moved = poses.copy()
-    # For the single turn of `locate`, OpenCV is faster than `rotation_from_vector`.
-    moved[:, :3] = np.array([cv2.Rodrigues(turn)[0] for turn in steps[:, 3:]]) @ poses[:, :3]
+    moved[:, :3] = rotation_from_vector(steps[:, 3:]) @ poses[:, :3]
     moved[:, :3, 3] += steps[:, :3]
     return moved

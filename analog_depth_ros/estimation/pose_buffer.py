@@ -193,14 +193,14 @@ class PoseBuffer:
         with self._lock:
             first = max(0, bisect_left(self._stamps, int(stamps_ns.min())) - 2)
             stamps = np.array(self._stamps[first:])
-            last = len(stamps) - 1
-            after = np.searchsorted(stamps, stamps_ns).clip(min(1, last), last)
+            after = np.minimum(np.maximum(stamps.searchsorted(stamps_ns), 1), len(stamps) - 1)
             # Past the end, a longer base keeps noise between close samples from being magnified.
-            base = np.searchsorted(stamps, 2 * stamps[-1] - stamps_ns, "right") - 1
+            base = stamps.searchsorted(2 * stamps[-1] - stamps_ns, "right") - 1
             before = np.maximum(np.minimum(after - 1, base), 0)
             ends = [self._poses[first + index] for index in (*before.flat, *after.flat)]
-        a, b = np.reshape(ends, (2, *stamps_ns.shape, 4, 4))
-        reach = stamps_ns.clip(stamps[0] - MAX_EXTRAPOLATION_NS, stamps[-1] + MAX_EXTRAPOLATION_NS)
+        a, b = np.array(ends).reshape(2, *stamps_ns.shape, 4, 4)
+        earliest, latest = stamps[0] - MAX_EXTRAPOLATION_NS, stamps[-1] + MAX_EXTRAPOLATION_NS
+        reach = np.minimum(np.maximum(stamps_ns, earliest), latest)
         span_ns = np.maximum(stamps[after] - stamps[before], 1)
         share = ((reach - stamps[before]) / span_ns)[..., None]
         turn = vector_from_rotation(a[..., :3, :3].swapaxes(-1, -2) @ b[..., :3, :3])

@@ -49,6 +49,8 @@ def skew(vector: Array) -> Array:
 
 def rotation_from_vector(vector: Array) -> Array:
     """(..., 3) axis times angle -> (..., 3, 3)."""
+    if vector.size == 3:  # for one, OpenCV is ten times faster
+        return cv2.Rodrigues(vector.astype(float).ravel())[0].reshape(*vector.shape, 3)
     angle = np.sqrt((vector * vector).sum(-1))[..., None, None] + 1e-12
     cross = skew(vector) / angle
     matrix: Array = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * (cross @ cross)
@@ -59,7 +61,7 @@ def vector_from_rotation(matrix: Array) -> Array:
     """(..., 3, 3) -> (..., 3), for turns of less than half a circle."""
     axis = matrix.reshape(*matrix.shape[:-2], 9) @ CROSS.T
     sine = np.sqrt((axis * axis).sum(-1))
-    angle = np.arctan2(sine, np.trace(matrix, axis1=-2, axis2=-1) - 1)
+    angle = np.arctan2(sine, matrix.trace(axis1=-2, axis2=-1) - 1)
     vector: Array = axis * (angle / (sine + 1e-12))[..., None]
     return vector
 

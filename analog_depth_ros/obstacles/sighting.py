@@ -32,20 +32,21 @@ class Sighting:
 
     def __init__(self, depth_m: Array, camera: Camera, map_from_camera: Array) -> None:
         self._depth_m, self._camera = depth_m.copy(), camera  # the map keeps it for a frame
-        self._rotation, self._position = np.hsplit(map_from_camera[:3].astype(np.float32), [3])
+        pose = map_from_camera.astype(np.float32)
+        self._rotation, self._position = pose[:3, :3], pose[:3, 3:]
         self._side = side = 2 * math.ceil(camera.size.height / (2 * MAX_ROWS))
         rows, columns = camera.size.height // side, camera.size.width // side
         lines = depth_m[: rows * side, : columns * side].reshape(rows, side, columns * side)
         # What shows only in the even or only in the odd lines is an outlier, or a dropout.
         even, odd = (reduce(np.fmin, lines.swapaxes(0, 1)[first::2]) for first in (0, 1))
         strips = np.maximum(even, odd).reshape(-1, side)
-        picks = np.where(np.isnan(strips), np.inf, strips).argmin(1) + side * np.arange(len(strips))
+        picks = np.fmin(strips, np.inf).argmin(1) + side * np.arange(len(strips))
         self._blocks_m = np.maximum(strips.ravel()[picks], TOUCHING_M).reshape(rows, columns)
         u = picks.reshape(rows, columns) - columns * side * np.arange(rows)[:, None]
         v = side * np.arange(rows)[:, None] + (side - 1) / 2
 
         z = np.where(np.isinf(self._blocks_m), np.nan, self._blocks_m)
-        x, y = z * (u - camera.cx) / camera.fx, z * (v - camera.cy) / camera.fy
+        x, y = z * ((u - camera.cx) / camera.fx), z * ((v - camera.cy) / camera.fy)
         offsets = self._rotation @ np.array([x, y, z], np.float32).reshape(3, -1)
         self._blocked = np.flatnonzero(~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z))
         self.obstacles = offsets.take(self._blocked, 1) + self._position  # less the floor
@@ -54,10 +55,10 @@ class Sighting:
 
     def thin(self) -> Array:
         """Which obstacles stand out from what is on both sides of them."""
-        blocks_m = np.fmin(self._blocks_m, FAR_M).astype(np.float32)
+        blocks_m = np.fmin(self._blocks_m, FAR_M)
         across = np.ones((1, round(THIN_SHARE * blocks_m.shape[1]) | 1), np.uint8)
         # What the picture's edge cuts off may be wide.
-        padded = np.pad(blocks_m, ((0, 0), (across.size, across.size)), "edge")
+        padded = cv2.copyMakeBorder(blocks_m, 0, 0, across.size, across.size, cv2.BORDER_REPLICATE)
         behind = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, across)[:, across.size : -across.size]
         thin: Array = (blocks_m < STANDS_OUT * behind).take(self._blocked)
         return thin
@@ -86,7 +87,7 @@ class Sighting:
         """Only rays along the horizon stay at the body's height, and can show that it is free."""
         rotation = (self._rotation.T @ map_from_level[:3, :3]).astype(np.float32)
         seen, v, u, _ = self._project(rotation @ HORIZON)
-        seen = seen[~np.isnan(self._depth_m[v, u])]
+        seen = seen[~np.isnan(self._depth_m.take(v * self._camera.size.width + u))]
         rays = HORIZON.shape[1] // SECTORS
         return np.bincount(seen // rays, minlength=SECTORS) >= MIN_SEEN * rays
 
@@ -104,7 +105,7 @@ class Sighting:
         u, v = camera.fx * x / ahead + (camera.cx + 0.5), camera.fy * y / ahead + (camera.cy + 0.5)
         inside = (u >= 0) & (u < columns * self._side) & (v >= 0) & (v < rows * self._side)
         index = np.flatnonzero(inside & (z > 1e-6))
-        return index, v[index].astype(np.int32), u[index].astype(np.int32), z[index]
+        return index, v.take(index).astype(np.int32), u.take(index).astype(np.int32), z.take(index)
 
 
 def _floor(x: Array, y: Array, z: Array) -> Array:
