@@ -88,17 +88,22 @@ def _measure(
     good &= _likeness(live, pixels, laid_over, found) > MIN_LIKENESS
     there = np.hstack([sample(each, *found.T[:, :, None].copy()) for each in (x, y)])
     good &= ((there > WINDOW / 2) & (there < np.array(camera.size) - WINDOW / 2)).all(1)
+    if not good.any():
+        return NONE
+    expected = sample(inverse_depth, *pixels[good].T[:, :, None].copy()).ravel()
+    return _triangulated(pixels[good], there[good], pose, camera, expected)
 
-    # The inverse depth at which a ray passes closest to where its patch was found.
-    rays, seen = camera.rays(pixels[good].astype(float)), camera.rays(there[good].astype(float))
+
+def _triangulated(
+    pixels: Array, there: Array, pose: Array, camera: Camera, expected: Array
+) -> Landmarks:
+    """The inverse depth at which each ray passes closest to where its patch was found."""
+    rays, seen = camera.rays(pixels.astype(float)), camera.rays(there.astype(float))
     turned, step = rays @ pose[:3, :3].T, pose[:3, 3]
     gap, slope = seen[:, :2] * turned[:, 2:] - turned[:, :2], step[:2] - seen[:, :2] * step[2]
     per_m = (gap * slope).sum(1) / ((slope * slope).sum(1) + 1e-12)
     miss_px = np.linalg.norm(gap - per_m[:, None] * slope, axis=1) * camera.fx
     # By the further of the two depths, or noise alone would pass for something near.
-    expected = (
-        sample(inverse_depth, *pixels[good].T[:, :, None].copy()).ravel() if good.any() else 0
-    )
     parallax_px = np.minimum(per_m, expected) * np.linalg.norm(slope, axis=1) * camera.fx
     kept = (miss_px < MAX_MISS_PX) & (parallax_px > MIN_PARALLAX_PX)
     return Landmarks(rays[kept], per_m[kept], (parallax_px[kept] / SIGMA_PX) ** 2)

@@ -65,6 +65,13 @@ class Refinement(NamedTuple):
     misfit: float = 0.0  # of the network's shape
     ids: Array | int = -1  # of the tracks that were in the slots
 
+    @classmethod
+    def of(cls, trajectory: Trajectory, refined: State) -> "Refinement":
+        factors = np.ones(SLOTS)
+        factors[trajectory.slots] = refined.inverse_depth / trajectory.state.inverse_depth
+        warp = refined.warp - trajectory.state.warp
+        return cls(warp, factors, misfit(trajectory.problem, refined), trajectory.ids)
+
     def applied(self, fit: DepthFit, ids: Array) -> DepthFit:
         if landmarks := fit.landmarks:
             factors = np.where(ids == self.ids, self.inverse_depth, 1)
@@ -121,22 +128,11 @@ class ScaleMeasurer:
             if used.sum() < 3:
                 return Reason(Cause.SMALL_JUMP)
             found = self._compare(reported, trajectory.state, used)
-        start, was_misled = trajectory.state, self._vision_misled
-        self._vision_misled = False
-        if found.rotation_error > DOUBTFUL_RAD**2:
-            if was_misled and not trajectory.with_network:  # it has no depth to start again from
-                self._vision_misled = True
-                return LITTLE_MOTION
-            # Before a flat wall, vision alone can settle many degrees off, and fit nearly as well.
-            error, led = _led_by(_rotation_prior(reported, found, used), trajectory)
-            if error < track_error(trajectory.problem, start) * (
-                AS_GOOD if _conflict(found) else 1
-            ):
-                start, found, self._vision_misled = led, self._compare(reported, led, used), True
-        was_declared = self._odometry.body_from_camera is self._odometry.declared_mount
-        if self._mount.update(found.vision, found.reported, stamps[used]):
-            if was_declared and rotation_angle(self._mount.correction) > GLARING_RAD:
-                self._forget_wander()  # what passed for it was the wrong mount
+        if not (start := self._best_fit(trajectory, reported, found, used)):
+            return LITTLE_MOTION
+        if start is not trajectory.state:
+            found = self._compare(reported, start, used)
+        if self._update_mount(found, stamps[used]):
             reported, _ = from_odometry(stamps, self._odometry)
             found = self._compare(reported, start, used)
         if conflict := _conflict(found):
@@ -147,16 +143,41 @@ class ScaleMeasurer:
         state, covariance = adjust(trajectory.problem, start, prior)
         found = self._compare(reported, state, used)
         odometry_m2 = self._odometry_variance(found, stamps[used])
-        disagreement = found.position_error / found.travelled
-        if found.weights @ (found.scales <= 0) > 0.01 or disagreement > MAX_DISAGREEMENT**2:
-            if found.position_error > SMALLEST_CONFLICT_M**2:
-                return Reason(Cause.DIRECTION_CONFLICT)
-            # Ordinary wander explains less than that, and says nothing against a known scale.
-            wander = Reason(Cause.UNSURE_ODOMETRY, math.sqrt(found.position_error))
-            return wander if found.travelled > CLEAR_TRAVEL_M**2 else LITTLE_MOTION
-        if CLEAR_TRAVEL_M**2 < found.travelled < odometry_m2 / MAX_DISAGREEMENT**2:
-            return Reason(Cause.UNSURE_ODOMETRY, math.sqrt(odometry_m2))
+        if failure := _path_failure(found, odometry_m2):
+            return failure
+        mean, variance = self._log_scale(found, state, covariance, used, odometry_m2)
+        exposure = (stamps[used] - exposed_ns).var() / SECOND**2 / found.travelled
+        share, refinement = new_share(stamps[used]), Refinement.of(trajectory, state)
+        return Measurement(math.exp(mean), math.sqrt(variance), share, exposure, refinement)
 
+    def _best_fit(
+        self, trajectory: Trajectory, reported: Array, found: Comparison, used: Array
+    ) -> State | None:
+        """Before a flat wall, vision alone can settle many degrees off, and fit nearly as well.
+
+        A frame that the network skipped then has no depth to start again from.
+        """
+        if found.rotation_error < DOUBTFUL_RAD**2:
+            self._vision_misled = False
+            return trajectory.state
+        if self._vision_misled and not trajectory.with_network:
+            return None
+        error, led = _led_by(_rotation_prior(reported, found, used), trajectory)
+        own_error = track_error(trajectory.problem, trajectory.state)
+        self._vision_misled = error < own_error * (AS_GOOD if _conflict(found) else 1)
+        return led if self._vision_misled else trajectory.state
+
+    def _update_mount(self, found: Comparison, stamps_ns: Array) -> bool:
+        was_declared = self._odometry.body_from_camera is self._odometry.declared_mount
+        changed = self._mount.update(found.vision, found.reported, stamps_ns)
+        if changed and was_declared and rotation_angle(self._mount.correction) > GLARING_RAD:
+            self._forget_wander()  # what passed for it was the wrong mount
+        return changed
+
+    def _log_scale(
+        self, found: Comparison, state: State, covariance: Array, used: Array, odometry_m2: float
+    ) -> tuple[float, float]:
+        """Its mean and variance."""
         units, by_pose = found.vision.positions, np.zeros((len(state.poses), 6))
         by_pose[used[:-1], :3] = (state.poses[used[:-1], :3, :3] @ units[:-1, :, None])[..., 0]
         gradient = np.append(by_pose, np.zeros(3)) / (units**2).sum()
@@ -165,22 +186,13 @@ class ScaleMeasurer:
         variance = (
             1.5 * gradient @ covariance @ gradient  # errors along a track are not independent
             + found.weights @ (logs - mean) ** 2
-            + disagreement * 0.1
-            + odometry_m2 / found.travelled
+            + (0.1 * found.position_error + odometry_m2) / found.travelled
             + (ROTATION_DRIFT * found.turned_since) ** 2  # the baseline saw other landmarks
             # For a moment, odometry that slides sideways looks like a camera that is turned.
             + rotation_angle(self._mount.correction) ** 2
             * math.exp(-self._wander[2] / MOUNT_DOUBT_S)
         )
-        variance = max(variance, THREE_VIEWS_SIGMA**2 * (used.sum() == 3))
-        factors = np.ones(SLOTS)
-        factors[trajectory.slots] = state.inverse_depth / trajectory.state.inverse_depth
-        warp, shape = state.warp - trajectory.state.warp, misfit(trajectory.problem, state)
-        refinement = Refinement(warp, factors, shape, trajectory.ids)
-        exposure = (stamps[used] - exposed_ns).var() / SECOND**2 / found.travelled
-        return Measurement(
-            math.exp(mean), math.sqrt(variance), new_share(stamps[used]), exposure, refinement
-        )
+        return mean, max(variance, THREE_VIEWS_SIGMA**2 * (used.sum() == 3))
 
     def _compare(self, reported: Array, state: State, used: Array) -> Comparison:
         vision, odometry = Motion.of(from_vision(state.poses)[used]), Motion.of(reported[:, used])
@@ -257,4 +269,18 @@ def _conflict(found: Comparison) -> Reason:
         return Reason(Cause.STUCK_ODOMETRY)
     if error > ROTATION_LIMIT_RAD + ROTATION_LIMIT_SHARE * turned:
         return Reason(Cause.ROTATION_CONFLICT, math.degrees(error))
+    return NO_REASON
+
+
+def _path_failure(found: Comparison, odometry_m2: float) -> Reason:
+    """Why the two paths give no scale, if they do not."""
+    disagreement = found.position_error / found.travelled
+    if found.weights @ (found.scales <= 0) > 0.01 or disagreement > MAX_DISAGREEMENT**2:
+        if found.position_error > SMALLEST_CONFLICT_M**2:
+            return Reason(Cause.DIRECTION_CONFLICT)
+        # Ordinary wander explains less than that, and says nothing against a known scale.
+        wander = Reason(Cause.UNSURE_ODOMETRY, math.sqrt(found.position_error))
+        return wander if found.travelled > CLEAR_TRAVEL_M**2 else LITTLE_MOTION
+    if CLEAR_TRAVEL_M**2 < found.travelled < odometry_m2 / MAX_DISAGREEMENT**2:
+        return Reason(Cause.UNSURE_ODOMETRY, math.sqrt(odometry_m2))
     return NO_REASON
