@@ -168,7 +168,7 @@ class ScaleEstimator:
             self._filter, self._conflict_ns = ScaleFilter(), exposed_ns
         elif not isinstance(found, Reason) and found.sigma < 2 * MAX_SIGMA:
             log_scale = math.log(found.median_depth_m / fit.median_depth)
-            self._filter.fuse(log_scale, found.sigma, found.share, found.exposure, wander)
+            self._filter.fuse(log_scale, found.sigma, found.share, found.exposure)
             last, self._refinement = self._refinement, found.refinement
             if not fit.trajectory.with_network:  # a skipped frame says nothing of the network
                 self._refinement = found.refinement._replace(warp=last.warp, misfit=last.misfit)

@@ -11,8 +11,9 @@ LEAST_SIGMA = 0.025  # what all measurements share, such as an error of the foca
 class ScaleFilter:
     def __init__(self) -> None:
         self.log_scale, self.variance = 0.0, math.inf
-        self._exposure = self._allowed = 0.0  # to odometry's wander, and the variance given to that
-        self._other = 0.0  # what the measurements and the drift had of other variance
+        self._wander = self._most_wander = 0.0  # of odometry: as allowed for now, and at any time
+        # The variance for each unit of that: if it averages out over measurements, and if not.
+        self._exposure = self._full_exposure = 0.0
 
     @property
     def sigma(self) -> float:
@@ -20,29 +21,27 @@ class ScaleFilter:
 
     def predict(self, drift: float) -> None:
         self.variance += drift**2
-        self._other += drift**2
 
     def reconsider(self, wander: float) -> float:
         """Odometry may turn out to wander more than was allowed for, or less: a hover shows that
         better than the take-off did. Gives the added variance."""
-        added = self._exposure * wander - self._allowed
-        if added < 0:
-            kept = 1 + added / (self._other + self._allowed)
-            self.variance = max(LEAST_SIGMA**2, kept * self.variance)
-        else:
-            self.variance += added
-        self._allowed += added
+        added = self._exposure * (wander - self._wander)
+        # More than was ever seen may be slow wander, which all measurements have shared.
+        added += max(0, self._full_exposure - self._exposure) * max(0, wander - self._most_wander)
+        self._wander, self._most_wander = wander, max(wander, self._most_wander)
+        self.variance = max(LEAST_SIGMA**2, self.variance + added)
         return added
 
-    def fuse(
-        self, log_scale: float, sigma: float, share: float, exposure: float = 0, wander: float = 0
-    ) -> None:
-        """`share` is how much of the measurement's evidence the filter has not had before."""
+    def fuse(self, log_scale: float, sigma: float, share: float, exposure: float = 0) -> None:
+        """`share` is how much of the measurement's evidence the filter has not had before.
+
+        `exposure` is its variance for each unit of the wander that was last reconsidered.
+        """
         variance = sigma**2
         if math.isinf(self.variance):
             self.log_scale, self.variance = log_scale, variance
-            self._exposure, self._allowed = exposure, exposure * wander
-            self._other = variance - self._allowed
+            self._exposure = self._full_exposure = exposure
+            self._most_wander = self._wander
             return
         surprise = log_scale - self.log_scale
         # Old evidence cannot add certainty, but it can give back what drift has taken.
@@ -53,7 +52,9 @@ class ScaleFilter:
         # A surprise beyond both sigmas shows that one of them was too small.
         excess = max(0, surprise**2 - self.variance - variance)
         self.log_scale += gain * surprise
-        self._exposure += gain * (exposure - self._exposure)
-        self._allowed += gain * (exposure * wander - self._allowed)
-        self._other += gain * (variance - exposure * wander - self._other + (1 - gain) * excess)
+        self._full_exposure += gain * (exposure - self._full_exposure)
+        self._most_wander += gain * (self._wander - self._most_wander)
+        # Wander's share of the variance is a mean of its shares on the two sides.
+        mixed = (1 - gain) * self._exposure + gain * self.variance * exposure / variance
+        self._exposure = (1 - gain) * mixed
         self.variance = max(LEAST_SIGMA**2, (1 - gain) * self.variance + gain * (1 - gain) * excess)

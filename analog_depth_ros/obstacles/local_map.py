@@ -13,7 +13,7 @@ from analog_depth_ros.arrays import Array
 from analog_depth_ros.frames import SECOND
 from analog_depth_ros.geometry.poses import heading, inverse, level_from_body
 from analog_depth_ros.obstacles.free_space import Fan, FreeSpace
-from analog_depth_ros.obstacles.sectors import SECTORS, nearest, sector_of
+from analog_depth_ros.obstacles.sectors import MAX_HALF_WIDTH_RAD, SECTORS, nearest, sector_of
 from analog_depth_ros.obstacles.sighting import Sighting
 from analog_depth_ros.settings import ScanConfig
 
@@ -27,7 +27,7 @@ DRIFT_PER_S, DRIFT_PER_M = 0.01, 0.03  # assumed of odometry, in metres
 MAX_POINT_DRIFT_M = 0.6
 ODOMETER_STEP_M = 0.5  # shorter steps would add up odometry's noise
 SAME_SURFACE = 0.8, 1.15  # new depth over remembered depth; beyond that, it is seen through
-BEHIND = 2  # a point's stretch, in margins; longer, since the pipeline errs on the near side
+MARGINS_BEHIND = 2  # the pipeline errs on the near side, so a stretch is longer there
 CLEARING_S, MAX_PASS_S = 0.5, 0.2  # so it takes three passes, however slow the network is
 # The memory averages a surface over its sightings. Or it would keep the nearest that noise gave.
 AVERAGING_S, MAX_EARLIER_WEIGHT = 0.5, 0.8
@@ -49,7 +49,7 @@ class LocalMap:
         self.clear()
 
     def clear(self) -> None:
-        # The newest picture's points are last, as near as it saw them. Their averages will stay.
+        # The newest picture's points are last. At the next one, `_averaged` takes their place.
         self._points = self._averaged = np.empty((ROWS, 0), np.float32)
         self._remembered = 0
         self.free_space = FreeSpace(self._half_slab_m)
@@ -108,15 +108,18 @@ class LocalMap:
         points = self._points.take(index, 1)
         offset, margin = points[:2] - position[:2, None].astype(np.float32), points[MARGIN_XY]
         share = -(offset * margin).sum(0) / np.maximum((margin * margin).sum(0), 1e-12)
-        closest = offset + share.clip(-BEHIND, 1) * margin
+        closest = offset + share.clip(-MARGINS_BEHIND, 1) * margin
         drift = (np.float32(drift_m) - points[DRIFT]).clip(0)
         # The two errors are independent. Their plain sum would close a corridor beside the drone.
         distance = np.sqrt((offset * offset).sum(0))
         ranges = distance - np.hypot(distance - np.sqrt((closest * closest).sum(0)), drift)
         width = drift + np.float32(CELL_M / 2) * (index < self._remembered)
         # It may be anywhere along its stretch. The near end counts alone: the body may be past it.
-        near, own, far = (np.arctan2(*(offset + end * margin)[::-1]) for end in (1, 0, -BEHIND))
-        half_span = ((far - own + math.pi) % math.tau - math.pi) / 2
+        near, own, far = (
+            np.arctan2(*(offset + end * margin)[::-1]) for end in (1, 0, -MARGINS_BEHIND)
+        )
+        span = (far - own + math.pi) % math.tau - math.pi
+        half_span = (span / 2).clip(-MAX_HALF_WIDTH_RAD, MAX_HALF_WIDTH_RAD)
         angles = np.append(near, own + half_span) - heading_rad
         half_angles = np.arctan2(width, distance)
         half_angles = np.append(half_angles, half_angles + abs(half_span))
@@ -142,6 +145,7 @@ class LocalMap:
 
     def _add_obstacles(self, sighting: Sighting, seconds: float, margin: float) -> Array:
         """Gives their offsets from the body."""
+        old = self._surviving(sighting, seconds)  # by this picture alone, before it is averaged
         weight = min(math.exp(-seconds / AVERAGING_S), MAX_EARLIER_WEIGHT)
         factors, offsets = (
             sighting.average(self._sighting, weight),
@@ -152,7 +156,7 @@ class LocalMap:
         wide = margin * THIN_JUDGED_AT_M / (np.sqrt(offsets[0] ** 2 + offsets[1] ** 2) + 1e-6)
         margins = np.where(sighting.thin()[kept], wide.clip(margin, MAX_MARGIN), np.float32(margin))
         newest: Array = offsets * np.minimum(factors, 1)
-        self._merge(self._surviving(sighting, seconds), self._table(newest, margins))
+        self._merge(old, self._table(newest, margins))
         self._averaged, self._sighting = self._table(offsets * factors, margins), sighting
         return newest
 
@@ -170,7 +174,7 @@ class LocalMap:
         through = np.flatnonzero(ratios > further)
         # From the side, a point that was placed too near can be in view while its obstacle is not.
         far_ends = points.take(through, 1)
-        far_ends[:2] -= BEHIND * far_ends[MARGIN_XY]
+        far_ends[:2] -= MARGINS_BEHIND * far_ends[MARGIN_XY]
         points[SEEN_THROUGH_S, through[sighting.in_view(far_ends[XYZ])]] += min(seconds, MAX_PASS_S)
         kept = ~((ratios > nearer) & (ratios <= further)) & (points[SEEN_THROUGH_S] < CLEARING_S)
         kept &= points[DRIFT] > self._drift_m - MAX_POINT_DRIFT_M

@@ -16,7 +16,8 @@ TOUCHING_M = 0.05  # stands for a depth of -Inf
 FLOOR_SLOPE = 0.35  # 20 degrees
 LEVEL_RAD = 0.015  # half a block: from the ground, far floor shares one with the horizon
 SLANT = 1.05  # how far a pixel may be behind its block's nearest, on the same surface
-NOISE = 1.5  # two depths that differ by a greater factor are of different things
+MAX_NOISE = 1.5  # two depths that differ by a greater factor are of different things
+MAX_OUTWARD = 1.15  # of averaging, so that the margin still covers something new
 MIN_SEEN = 0.6  # of a sector's band along the horizon
 _AZIMUTHS, _ELEVATIONS = np.meshgrid(
     SECTOR_RAD * (np.arange(5 * SECTORS) - 2) / 5, np.radians([-1.5, 0, 1.5]), indexing="ij"
@@ -48,10 +49,12 @@ class Sighting:
         z = np.where(np.isinf(self._blocks_m), np.nan, self._blocks_m)
         x, y = z * ((u - camera.cx) / camera.fx), z * ((v - camera.cy) / camera.fy)
         offsets = self._rotation @ np.array([x, y, z], np.float32).reshape(3, -1)
-        self._blocked = np.flatnonzero(~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z))
-        self.obstacles = offsets.take(self._blocked, 1) + self._position  # less the floor
+        self._obstacle_blocks = np.flatnonzero(
+            ~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z)
+        )
+        self.obstacles = offsets.take(self._obstacle_blocks, 1) + self._position  # less the floor
         self._factors = np.ones(z.size, np.float32)  # by which `average` has moved each block
-        self._slants = (self._surface_m(np.ceil(v).astype(int), u) / z).take(self._blocked)
+        self._slants = (self._surface_m(np.ceil(v).astype(int), u) / z).take(self._obstacle_blocks)
 
     def thin(self) -> Array:
         """Which obstacles stand out from what is on both sides of them."""
@@ -60,16 +63,18 @@ class Sighting:
         # What the picture's edge cuts off may be wide.
         padded = cv2.copyMakeBorder(blocks_m, 0, 0, across.size, across.size, cv2.BORDER_REPLICATE)
         behind = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, across)[:, across.size : -across.size]
-        thin: Array = (blocks_m < STANDS_OUT * behind).take(self._blocked)
+        thin: Array = (blocks_m < STANDS_OUT * behind).take(self._obstacle_blocks)
         return thin
 
     def average(self, earlier: "Sighting | None", weight: float) -> Array:
         """Blends in an earlier sighting of the same surfaces. Gives each obstacle's factor."""
-        factors = np.ones(len(self._blocked), np.float32)
+        factors = np.ones(len(self._obstacle_blocks), np.float32)
         if earlier:
-            ratios = earlier.depth_ratios(self.obstacles) / self._slants  # or they would add up
-            np.power(ratios, weight, factors, where=(ratios > 1 / NOISE) & (ratios < NOISE))
-            self._factors[self._blocked] = factors
+            # A block's middle lies behind its nearest pixel. That is no news of the surface.
+            ratios = earlier.depth_ratios(self.obstacles) / self._slants
+            np.power(ratios, weight, factors, where=(ratios > 1 / MAX_NOISE) & (ratios < MAX_NOISE))
+            np.minimum(factors, MAX_OUTWARD, out=factors)
+            self._factors[self._obstacle_blocks] = factors
         return factors
 
     def depth_ratios(self, points: Array) -> Array:
@@ -95,8 +100,9 @@ class Sighting:
         """The averaged depth of the nearest surface in each pixel's block. NaN if it is invalid."""
         block = v // self._side * self._blocks_m.shape[1] + u // self._side
         own, least = self._depth_m.take(v * self._camera.size.width + u), self._blocks_m.take(block)
-        depth_m: Array = np.where(own > SLANT * least, least, own) * self._factors.take(block)
-        return depth_m
+        depth_m = np.where(own > SLANT * least, least, np.maximum(own, least))
+        averaged_m: Array = depth_m * self._factors.take(block)
+        return averaged_m
 
     def _project(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """Of points in the optical frame: which fall in the picture, their pixels, and their z."""

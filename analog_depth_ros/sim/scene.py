@@ -36,7 +36,7 @@ class Scene:
         box = np.zeros(depth.shape, np.intp)
         corners = np.stack([self.low_m, self.high_m], 1).astype(np.float32)[..., None, None]
         for index, part in enumerate(self._outlines(camera, pose)):
-            a, b = (corners[index] - origin) / rays[(..., *part)]
+            a, b = (corners[index] - origin) / (rays[(..., *part)] if index else rays)
             enter, leave = np.minimum(a, b).max(0), np.maximum(a, b).min(0)
             if index == 0:
                 depth[:] = leave

@@ -3,23 +3,27 @@ import pytest
 from analog_depth_ros.estimation.scale_filter import ScaleFilter
 
 
-def after_take_off():
-    """Of a variance of 0.04, three quarters are for a wander that is not known yet."""
+@pytest.fixture
+def scale():
+    """After a take-off. Three quarters of the variance are for a wander that is not known yet."""
     scale = ScaleFilter()
+    scale.reconsider(0.01)
     for _ in range(10):
-        scale.fuse(0, 0.2, share=0.1, exposure=3, wander=0.01)
+        scale.fuse(0, 0.2, share=0.1, exposure=3)
     return scale
 
 
-def test_steady_odometry_takes_back_its_part_of_the_doubt_and_no_more():
-    scale = after_take_off()
+def test_steady_odometry_takes_back_its_part_of_the_doubt_but_none_of_the_drift(scale):
     before = scale.variance
+    scale.predict(0.16)
     scale.reconsider(0.0)
-    assert scale.variance == pytest.approx(before / 4)
+    assert scale.variance == pytest.approx(before / 4 + 0.16**2)
 
 
-def test_wander_that_shows_later_adds_doubt():
-    scale = after_take_off()
+def test_new_wander_adds_doubt_in_full_and_its_flicker_adds_no_more(scale):
     before = scale.variance
     assert scale.reconsider(0.02) == pytest.approx(0.03)
+    for _ in range(10):
+        scale.reconsider(0.01)
+        scale.reconsider(0.02)
     assert scale.variance == pytest.approx(before + 0.03)

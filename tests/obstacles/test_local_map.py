@@ -84,10 +84,34 @@ def test_a_pole_judged_too_near_is_not_cleared_by_a_look_past_it_from_the_side()
 
 
 def test_a_wall_is_remembered_at_its_mean_and_a_near_reading_counts_only_while_it_is_newest():
-    drone = Drone().fly(1, np.full_like(OPEN, 2)).fly(0.1, np.full_like(OPEN, 1.5))
-    assert drone.scan[AHEAD] == pytest.approx(0.85 * 1.5, abs=0.02)
+    drone = Drone().fly(1, np.full_like(OPEN, 2)).fly(0.1, np.full_like(OPEN, 1.7))
+    assert drone.scan[AHEAD] == pytest.approx(0.85 * 1.7, abs=0.02)
     drone.fly(0.3, yaw=lambda t: np.pi * t / 0.3).fly(0.1, OPEN, yaw=np.pi)
-    assert drone.scan[BEHIND] == pytest.approx(0.85 * 1.9, abs=0.03)
+    assert drone.scan[BEHIND] == pytest.approx(0.85 * 1.94, abs=0.03)
+
+
+def striped(depth_m, odd_m):
+    return np.where(np.arange(94)[:, None] % 2, odd_m, np.full_like(OPEN, depth_m))
+
+
+@pytest.mark.parametrize(
+    ("before_m", "last"), [(4.4, striped(3, 3)), (3, striped(3, 2.2))], ids=["new", "outliers"]
+)
+def test_the_last_look_at_a_wall_is_never_remembered_too_far(before_m, last):
+    drone = Drone().fly(1, striped(before_m, before_m)).fly(0.1, last)
+    drone.fly(0.3, yaw=lambda t: np.pi * t / 0.3).fly(0.1, OPEN, yaw=np.pi)
+    assert 2.5 < drone.scan[BEHIND] < 3
+
+
+def test_averaging_does_not_erase_a_pole_that_flickers_before_a_wall():
+    drone = Drone().fly(1, np.minimum(1.5 * POLE, 4.4)).fly(0.4, np.full_like(OPEN, 4.4))
+    assert drone.scan[AHEAD] < 2.45
+
+
+def test_a_pole_that_is_passed_closely_keeps_its_own_direction():
+    drone = Drone().fly(0.1, 2 * POLE).fly(0.5, yaw=lambda t: 2 * np.pi * t)
+    drone.fly(4, OPEN, x=lambda t: t, y=lambda t: 0.15 * t, yaw=np.pi)
+    assert drone.scan[LEFT] < 0.7
 
 
 @pytest.mark.parametrize("what", ["a wire", "a slope"])
