@@ -228,7 +228,7 @@ def test_streaks_and_unsure_pixels_are_unknown_in_metres_and_in_the_scan():
 def test_a_thin_pole_before_the_far_wall_of_a_near_room_survives_low_confidence():
     depth_m, confidence = np.full(VIEW[::-1], 2.0), np.full(VIEW[::-1], 5, np.float32)
     depth_m[:, 100:150], depth_m[:, 124:128], confidence[:, 124:128] = 8, 3, 1.01
-    assert wall_flight(depth_m, confidence).scan[36] == pytest.approx(0.85 * 3, rel=0.03)
+    assert wall_flight(depth_m, confidence).scan[36] == pytest.approx(3 - 0.6, rel=0.03)
 
 
 def test_a_camera_that_looks_over_the_slab_gives_depth_but_no_scan():

@@ -58,7 +58,7 @@ def test_the_scan_node_levels_its_scan_and_needs_an_attitude(probe):
         assert math.degrees(scan.angle_min + sector * scan.angle_increment) == pytest.approx(
             degrees, abs=0.01
         )
-        assert ranges[sector] == pytest.approx(0.85 * 2 / math.cos(math.radians(30)), abs=0.02)
+        assert ranges[sector] == pytest.approx(2 / math.cos(math.radians(30)) - 0.6, abs=0.02)
 
 
 def test_the_scan_comes_steadily_from_the_map_and_ends_with_the_camera(probe):
@@ -74,12 +74,12 @@ def test_the_scan_comes_steadily_from_the_map_and_ends_with_the_camera(probe):
         if with_depth and now_ns - exposures[-1] > 0.4 * SECOND:
             exposures.append(now_ns)
             wall = messages.image(np.full(VIEW[::-1], 3.1, np.float32))
-            sent = make(NUMBER, data=0.1), messages.camera_info(CAMERA), wall
+            sent = make(NUMBER, data=0.15), messages.camera_info(CAMERA), wall
             for publisher, message in zip(publishers, sent, strict=True):
                 publisher.publish(message)
 
     def ready():
-        return len(scans) > 12 and scans[-1].ranges[36] == pytest.approx(0.8 * 3.1, abs=0.03)
+        return len(scans) > 12 and scans[-1].ranges[36] == pytest.approx(0.78 * 3.1, abs=0.03)
 
     probe.until(lambda: ready() and clouds and grids and 0 in grids[-1].data, feed)
     assert np.median(np.diff([*map(stamp_of, scans)])) < 0.15 * SECOND
