@@ -53,7 +53,7 @@ class Pipeline:
         self.optics: Optics | None = None  # of the last finished frame
         self._started_sequence = self._finished_sequence = 0
         self._exposed_ns = 0  # of the last frame with depth
-        self.window = Window(engine)
+        self.window = Window(engine, config.network_rate)
         self.visual_odometry = VisualOdometry(free_warp=engine.spec.inverse)
         self.mount = MountEstimator(self.odometry, config.capture_latency)
         metric_focal_px = engine.spec.metric_focal_px * (config.scale == "model")

@@ -19,6 +19,7 @@ MAX_VIEWS = 100
 SIDE_RANGE = (56, 2048)
 PIXEL_FORMATS = "MJPG", "YUYV", "UYVY", "NV12", "YU12", "BGR3", "RGB3", "GREY"
 KEYFRAME_RATE_HZ = 6  # at most: every fifth frame of a 30 Hz camera, in flight and in training
+PACED_KEYFRAME_RATE_HZ = 4  # under `network_rate`: at 6, keyframes would be a quarter of the work
 
 T = TypeVar("T")
 

@@ -23,6 +23,7 @@ import numpy as np
 
 from analog_depth_ros.api import open_pipeline
 from analog_depth_ros.arrays import Size
+from analog_depth_ros.engines.window import keyframe_rate_hz
 from analog_depth_ros.evaluation.bench import operations
 from analog_depth_ros.evaluation.timing import Laps, time_frame
 from analog_depth_ros.loading.choose import open_engine
@@ -46,7 +47,7 @@ class Case(NamedTuple):
     def period(self):
         """Frames from one keyframe to the next."""
         step = self.camera_hz // (self.network_rate or self.camera_hz)
-        return step * math.ceil(self.camera_hz / KEYFRAME_RATE_HZ / step)
+        return step * math.ceil(self.camera_hz / keyframe_rate_hz(self.network_rate) / step)
 
 
 CASES = {
@@ -226,7 +227,8 @@ def main(model, size, turns, cases, backends, out):
         if mine := found[name][1]:
             case, peer = mine
             network = Size(*parse_size(size)), case.views, case.mode
-            work = passes.mean() * operations(*network, case.network_rate or case.camera_hz)
+            pace = case.network_rate or case.camera_hz, bool(case.network_rate)
+            work = passes.mean() * operations(*network, *pace)
             versus = [
                 f"{np.mean(calls[part, peer], 0)[0] / mean:.2f}x",
                 peer,

@@ -5,36 +5,43 @@ from analog_depth_ros.estimation.relative_depth import RelativeDepth
 from analog_depth_ros.estimation.tracker import Tracks
 from analog_depth_ros.frames import SECOND
 from analog_depth_ros.reasons import Cause, RejectedFrameError
-from analog_depth_ros.settings import KEYFRAME_RATE_HZ
+from analog_depth_ros.settings import KEYFRAME_RATE_HZ, PACED_KEYFRAME_RATE_HZ
 from analog_depth_ros.video.preprocessor import Picture
 
-SPACING_NS = 0.95 * SECOND / KEYFRAME_RATE_HZ  # with room for jitter
+
+def keyframe_rate_hz(network_rate: float) -> float:
+    return PACED_KEYFRAME_RATE_HZ if network_rate else KEYFRAME_RATE_HZ
+
+
+def spacing_ns(network_rate: float = 0) -> float:
+    return 0.95 * SECOND / keyframe_rate_hz(network_rate)  # with room for jitter
 
 
 class Keyframes:
     """A new keyframe needs both time and motion, so that a hover keeps the views with parallax."""
 
-    def __init__(self) -> None:
+    def __init__(self, network_rate: float = 0) -> None:
+        self._spacing_ns = spacing_ns(network_rate)
         self._newest: tuple[int, Tracks] | None = None
 
     def take(self, stamp_ns: int, tracks: Tracks) -> bool:
         """Whether this frame replaces the oldest keyframe. The first one is the whole window."""
         if self._newest is None:
             self._newest = stamp_ns, tracks
-        elif stamp_ns - self._newest[0] >= SPACING_NS and tracks.moved_from(self._newest[1]):
+        elif stamp_ns - self._newest[0] >= self._spacing_ns and tracks.moved_from(self._newest[1]):
             self._newest = stamp_ns, tracks
             return True
         return False
 
 
 class Window:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, network_rate: float = 0) -> None:
+        self.engine, self._network_rate = engine, network_rate
         self.reset()
 
     def reset(self) -> None:
         self.engine.reset()
-        self._keyframes, self._keyframe_waits = Keyframes(), False
+        self._keyframes, self._keyframe_waits = Keyframes(self._network_rate), False
 
     def start(self, picture: Picture) -> None:
         """A GPU works on in the background until `finish`."""

@@ -44,12 +44,12 @@ class DepthBuilder:
             step = self._move(live, scale.fit.median_depth / fit.median_depth)
             metres = network.depth(scale.fit)
             # Before the correction, which would move a pole out with the corners behind it.
-            farthest = self._thin.update(metres, network.camera, inverse(step))
+            thin = self._thin.update(metres, network.camera, inverse(step))
             measured = self._dense.extended(scale.fit, live.tracks, metres, network.camera, step)
             suspect = limit_to_parallax(metres, network.camera, measured)
             correct(metres, network.camera, measured)
-            if farthest is not None:
-                np.minimum(metres, farthest, out=metres)
+            if thin:
+                thin.apply(metres)
             metres[metres > self._max_range_m] = np.inf
             metres[unknown] = np.nan
         pose = None if fit.world_from_camera is None else VisionPose(fit.world_from_camera, "")

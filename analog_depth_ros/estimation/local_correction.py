@@ -55,7 +55,7 @@ def correct(depth_m: Array, camera: Camera, fit: DepthFit) -> None:
     variance /= gain
     across, down = pixels.T / np.float32(REACH * camera.size.width)
     levels = predicted / np.float32(DEPTH_REACH)
-    local = _kernel(across, across) * _kernel(down, down)
+    local = _bell((across[:, None] - across) ** 2 + (down[:, None] - down) ** 2)
     prior = _kernel(levels, levels) * (CURVE_SIGMA**2 + LOCAL_SIGMA**2 * local)
     weights = _solve(prior, variance, errors)
     variance += (
@@ -71,7 +71,7 @@ def correct(depth_m: Array, camera: Camera, fit: DepthFit) -> None:
     table += np.tile(CURVE_SIGMA**2 * by_depth.sum(1), len(rows))[:, None]
     logs *= (1 - LEVELS) / (FARTHEST - NEAREST)
     logs += first_row
-    softened *= sample(np.exp(-table), map_x, logs)
+    softened *= sample(cv2.exp(-table), map_x, logs)
     softened -= HORIZON_PER_M
     with np.errstate(divide="ignore"):
         np.reciprocal(cv2.max(softened, 0.0), out=depth_m)
@@ -94,8 +94,12 @@ def _solve(prior: Array, variance: Array, errors: Array) -> Array:
 
 
 def _kernel(a: Array, b: Array) -> Array:
-    values: Array = np.exp(np.maximum(np.float32(-0.5) * (a[:, None] - b) ** 2, -30))
-    return values
+    return _bell((a[:, None] - b) ** 2)
+
+
+def _bell(squared_distances: Array) -> Array:
+    """Never so small that the processor slows down for it."""
+    return cv2.exp(cv2.max(np.float32(-0.5) * squared_distances, -30.0))
 
 
 @lru_cache(maxsize=1)

@@ -6,6 +6,8 @@ motion, for as long as the network keeps showing something thin in their place. 
 the mean of its sightings along the way, less those that put it much further off.
 """
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -23,13 +25,22 @@ AGREEMENT, MAX_RECEDING, OUTWARD_WEIGHT = 1.25, 1.6, 0.25  # the first limits on
 FIRST_WEIGHT = 0.05  # a sighting weighs as much as the flight since the last one, over its depth
 
 
+class Limits(NamedTuple):
+    """How far the pixels of thin obstacles can be at most."""
+
+    pixels: Array  # flat indices
+    farthest_m: Array
+
+    def apply(self, depth_m: Array) -> None:
+        depth_m.put(self.pixels, np.minimum(depth_m.take(self.pixels), self.farthest_m))
+
+
 class ThinObstacles:
     def __init__(self) -> None:
         self._points = np.empty((0, 3))  # in metres, in the last camera
         self._weights, self._hits, self._misses = np.empty((3, 0))
 
-    def update(self, depth_m: Array, camera: Camera, live_from_last: Array) -> Array | None:
-        """How far each pixel can be at most, if any is a thin obstacle."""
+    def update(self, depth_m: Array, camera: Camera, live_from_last: Array) -> Limits | None:
         grid = camera.resized(Size(COLUMNS, COLUMNS * camera.size.height // camera.size.width))
         depth = _resized(depth_m, grid.size).clip(max=FAR_M)
         behind = cv2.morphologyEx(depth, cv2.MORPH_CLOSE, _square(round(THIN_SHARE * COLUMNS) | 1))
@@ -66,9 +77,9 @@ class ThinObstacles:
         if not known.any():
             return None
         limit[cv2.dilate(unseen, np.ones((7, 3), np.uint8)) > 0] = np.inf
-        farthest = _resized(np.where(known, remembered, np.float32(np.inf)), camera.size)
-        farthest[depth_m > _resized(limit, camera.size)] = np.inf
-        return farthest
+        limit[~known] = -np.inf
+        pixels = np.flatnonzero(depth_m <= _resized(limit, camera.size))
+        return Limits(pixels, _resized(remembered, camera.size).take(pixels))
 
     def _follow(self, live_from_last: Array, grid: Camera, thin_depth: Array) -> Array:
         """Keeps the points that are still in sight, the best of each cell. Gives their cells."""

@@ -185,6 +185,7 @@ def _flow(
         winSize=(WINDOW, WINDOW),
         maxLevel=levels,
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03),
-        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        # The second flag spares a pass over each patch for its residual, which is not used.
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW | cv2.OPTFLOW_LK_GET_MIN_EIGENVALS,
     )
     return found.reshape(-1, 2), status.reshape(-1) > 0

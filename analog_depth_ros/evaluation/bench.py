@@ -1,6 +1,7 @@
 """An engine's speed on this computer, and from that, the settings that keep up with a camera."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,12 @@ import numpy as np
 from analog_depth_ros.api import open_pipeline
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.engines.engine import Engine, Spec
+from analog_depth_ros.engines.window import keyframe_rate_hz
 from analog_depth_ros.evaluation.timing import Laps, Timing, frame_period, stage_means, time_frame
 from analog_depth_ros.frames import Frame
 from analog_depth_ros.loading.weights import METRIC_FOCAL_PX
 from analog_depth_ros.pipeline import Pipeline
-from analog_depth_ros.settings import KEYFRAME_RATE_HZ, Config
+from analog_depth_ros.settings import Config
 
 MODES = "exact", "cached", "fast"
 WIDTHS = range(504, 167, -56)
@@ -64,23 +66,24 @@ class Bench:
         host_s = sum(means.values()) - network_s
         timed = operations(self.spec.size, self.spec.views, self.spec.mode, self.camera_hz)
         for rate in (self.camera_hz, *range(int(self.camera_hz / 2), 0, -1)):
-            pass_s = network_s * operations(spec.size, spec.views, spec.mode, rate) / timed
-            if rate == self.camera_hz:
-                busy = rate * max(host_s, self.period_s - network_s + pass_s)
-            else:
+            paced = rate != self.camera_hz
+            pass_s = network_s * operations(spec.size, spec.views, spec.mode, rate, paced) / timed
+            if paced:
                 busy = rate * (pass_s + host_s) + (self.camera_hz - rate) * self.carried_s
+            else:
+                busy = rate * max(host_s, self.period_s - network_s + pass_s)
             if busy <= LOAD:
                 return rate
         return 0
 
 
-def operations(size: Size, views: int, mode: str, rate_hz: float) -> float:
+def operations(size: Size, views: int, mode: str, rate_hz: float, paced: bool = False) -> float:
     """Multiplications and additions in a pass of DA3-Small, with its share of keyframe work."""
     tokens, keyframes = size.width * size.height / PATCH**2, views - 1
     linear, attention = 24 * 384**2 * tokens, 4 * 384 * tokens**2  # in one block, for one view
     alone = 12 * (linear + attention) + 15e6 * tokens
     joint = keyframes * (6 * linear + 3 * attention * views)  # keyframes among themselves
-    new_keyframes = min(1, KEYFRAME_RATE_HZ / rate_hz) * (keyframes > 0)
+    new_keyframes = (keyframes > 0) / math.ceil(rate_hz / keyframe_rate_hz(paced * rate_hz))
     return {
         "exact": alone + joint + 7 * attention * keyframes + new_keyframes * (linear + attention),
         "cached": alone + 4 * attention * keyframes + new_keyframes * (linear + attention + joint),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from analog_depth_ros.api import open_pipeline
-from analog_depth_ros.engines.window import SPACING_NS
+from analog_depth_ros.engines.window import spacing_ns
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.frames import stamp_text
 from analog_depth_ros.geometry.views import PosedDepth
@@ -52,7 +52,7 @@ def _by_odometry(source: Source, config: Config) -> Iterator[PosedDepth]:
         view = result.posed_depth
         if view is None:
             reasons[result.reason] += 1
-        elif last_ns is None or abs(view.stamp_ns - last_ns) >= SPACING_NS:
+        elif last_ns is None or abs(view.stamp_ns - last_ns) >= spacing_ns():
             last_ns = view.stamp_ns
             yield view
     if last_ns is None:

@@ -80,7 +80,7 @@ class DepthNode(ConfiguredNode):
     def work(self) -> None:
         self.get_logger().info(f"Waiting for images on {self._image_topic}.")
         pipeline = open_pipeline(self.config, open_engine(self.config), self._poses.odometry)
-        pipeline.window = self._window = TimedWindow(pipeline.engine)
+        pipeline.window = self._window = TimedWindow(pipeline.engine, self.config.network_rate)
         presenter = Presenter(self.config, pipeline.engine.spec.size)
         self._health.engine = str(pipeline.engine)
         self._waiting.remember(MAX_SKIPPED)
