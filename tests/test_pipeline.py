@@ -35,6 +35,13 @@ def test_keyframes_are_a_sixth_of_a_second_apart():
     assert keeps(pipeline) == 2 + 3  # the first frame fills both places
 
 
+def test_under_a_network_rate_keyframes_are_a_quarter_of_a_second_apart():
+    pipeline = oracle_pipeline(Config(network_rate=10))
+    for index in range(13):
+        step(pipeline, 1 + index / 10)
+    assert keeps(pipeline) == 2 + 4
+
+
 def test_a_hover_and_rejected_frames_leave_the_window_alone():
     pipeline, random = oracle_pipeline(), np.random.default_rng(0)
     for index in range(10):

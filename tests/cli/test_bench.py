@@ -54,7 +54,7 @@ def test_bad_options_are_refused_before_the_model_loads():
         (measured(25, period_ms=26), "These settings keep up"),  # a GPU, beside the host's work
         (measured(25), "run with: --network-rate 15\n"),
         (measured(100), "run with: --size 504x378 --mode fast --network-rate 13\n"),
-        (measured(400), "run with: --size 280x210 --mode fast --network-rate 13\n"),
+        (measured(400), "run with: --size 280x210 --mode cached --network-rate 10\n"),
         (measured(400, spec=replace(DA3, views=1, inverse=True)), "run with: --network-rate 1\n"),
         (measured(90000), "Nothing keeps up"),
     ],
