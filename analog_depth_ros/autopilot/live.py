@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import numpy as np
-
 from analog_depth_ros.autopilot.link import MavlinkLink
 from analog_depth_ros.autopilot.relay import Offer, Relay
 from analog_depth_ros.frames import SECOND, Result
-from analog_depth_ros.obstacles.scan import SCAN_PERIOD_S, Scan
-from analog_depth_ros.obstacles.sectors import SECTORS
+from analog_depth_ros.obstacles.scan import SCAN_PERIOD_S
 from analog_depth_ros.pipeline import Pipeline
 
 
@@ -30,8 +27,7 @@ def linked(pipeline: Pipeline) -> Iterator[Callable[[Result], Result]]:
     def offer_scans() -> None:
         while not stopping.wait(SCAN_PERIOD_S):
             scan = pipeline.scan_at(now_ns := time.time_ns())
-            ranges_m = scan.ranges_m if isinstance(scan, Scan) else np.full(SECTORS, np.nan)
-            relay.offer(Offer(now_ns, ranges_m, pipeline.scanner.limits_m, now_ns))
+            relay.offer(Offer.of(scan, pipeline.scanner.limits_m, now_ns))
 
     def aged(result: Result) -> Result:
         for job in running:

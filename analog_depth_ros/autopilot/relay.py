@@ -14,16 +14,20 @@ from analog_depth_ros.obstacles.scan import (
     MAX_POSE_AGE_S,
     NEAR_M,
     SCALE_MARGIN,
+    Scan,
     for_mavros,
     scan_limits,
 )
 from analog_depth_ros.obstacles.sectors import DIRECTIONS, SECTORS, nearest
+from analog_depth_ros.reasons import Reason
 from analog_depth_ros.settings import ScanConfig
 
 SECTOR_DEG = 360 // SECTORS
 HOLD_S = 0.5  # both autopilots keep a range as long again, so it is gone within a second
 MEMORY_S = 10.0  # for obstacles once the camera is blind; poses reach back a little further
 CLOCK_SLACK_S = 0.1  # a scan from further in the future is on another clock
+UNKNOWN = np.full(SECTORS, np.nan)
+FROM_BEHIND = -DIRECTIONS  # of a scan's sectors
 
 
 class Offer(NamedTuple):
@@ -31,6 +35,13 @@ class Offer(NamedTuple):
     ranges_m: Array  # as on the `scan` topic
     limits_m: tuple[float, float]
     arrived_ns: int
+    beyond_m: Array = UNKNOWN  # as in a `Scan`
+
+    @classmethod
+    def of(cls, scan: Scan | Reason, limits_m: tuple[float, float], now_ns: int) -> "Offer":
+        if isinstance(scan, Scan):
+            return cls(now_ns, scan.ranges_m, limits_m, now_ns, scan.beyond_m)
+        return cls(now_ns, UNKNOWN, limits_m, now_ns)
 
 
 class Relay:
@@ -48,13 +59,19 @@ class Relay:
             if not np.isnan(scan.ranges_m).all():
                 self._last_seeing = scan
 
-    def message(self, now_ns: int) -> tuple[dict[str, Any], str]:
-        """The fields to send, and why all of their sectors are unknown, if they are."""
+    def message(self, now_ns: int, unknown_is_clear: bool = False) -> tuple[dict[str, Any], str]:
+        """The fields to send, and why all of their sectors are unknown, if they are.
+
+        An autopilot that flies into unknown sectors also gets the obstacles beyond them.
+        """
         last = self._last
         limits = _rounded(last.limits_m if last else self._limits_m)
-        ranges, problem = np.full(SECTORS, np.nan), "no scan has come"
+        ranges, problem = UNKNOWN, "no scan has come"
         if last and not (problem := self._problem(last, now_ns)):
-            moved, turn_rad = self._moved(last, now_ns)
+            travel_m, turn_rad = self._flight(last.stamp_ns, now_ns)
+            moved = _shortened(last.ranges_m, travel_m, last.limits_m)
+            if unknown_is_clear:
+                moved = np.fmin(moved, _moved(last.beyond_m, travel_m, last.limits_m))
             ranges = for_mavros(moved, limits, turn_rad)
         return obstacle_distance(ranges, limits), problem
 
@@ -65,8 +82,8 @@ class Relay:
             return None
         if self.poses.missing(seen.stamp_ns) or self._poses_stopped(now_ns):
             return None
-        obstacles = np.where(seen.ranges_m > seen.limits_m[1], np.nan, seen.ranges_m)
-        moved, turn_rad = self._moved(seen._replace(ranges_m=obstacles), now_ns)
+        travel_m, turn_rad = self._flight(seen.stamp_ns, now_ns)
+        moved = _moved(np.fmin(seen.ranges_m, seen.beyond_m), travel_m, seen.limits_m)
         limits = _rounded(seen.limits_m)
         ranges = for_mavros(moved, limits, turn_rad)
         return None if np.isnan(ranges).all() else obstacle_distance(ranges, limits)
@@ -88,14 +105,12 @@ class Relay:
             return "the autopilot's poses do not reach back to the scan"
         return ""
 
-    def _moved(self, last: Offer, now_ns: int) -> tuple[Array, float]:
-        """The ranges after the flight since the scan's stamp, and the turn to the left."""
+    def _flight(self, then_ns: int, now_ns: int) -> tuple[Array, float]:
+        """Forward and to the left, in the scan's frame of then; and the turn to the left."""
         if not self.poses.newest_ns:  # ArduPilot avoids in AltHold too, where it needs no position
-            return last.ranges_m, 0.0
-        then, now = self.poses.predicted(last.stamp_ns), self.poses.predicted(now_ns)
-        travel_m = (level_from_body(then) @ inverse(then) @ now)[:2, 3]
-        ranges = _shortened(np.roll(last.ranges_m, SECTORS // 2), travel_m, last.limits_m)
-        return np.roll(ranges, SECTORS // 2), heading(now) - heading(then)
+            return np.zeros(2), 0.0
+        then, now = self.poses.predicted(then_ns), self.poses.predicted(now_ns)
+        return (level_from_body(then) @ inverse(then) @ now)[:2, 3], heading(now) - heading(then)
 
 
 def _rounded(limits_m: tuple[float, float]) -> tuple[float, float]:
@@ -103,15 +118,23 @@ def _rounded(limits_m: tuple[float, float]) -> tuple[float, float]:
 
 
 def _shortened(ranges_m: Array, travel_m: Array, limits_m: tuple[float, float]) -> Array:
-    """Counter-clockwise from ahead. Each range loses the approach to it, and none ever grows."""
-    low, high = limits_m
+    """Each range loses the approach to it, and none ever grows."""
+    high = limits_m[1]
     # An obstacle may start just beyond the camera's range.
-    ranges: Array = np.minimum(ranges_m, high / SCALE_MARGIN) - (DIRECTIONS @ travel_m).clip(0)
-    # A step sideways also brings obstacles into other sectors.
-    found = ranges_m <= high
-    x, y = (DIRECTIONS[found] * ranges_m[found, None].clip(low) - travel_m).T
-    moved = nearest(np.arctan2(y, x), np.hypot(x, y))
+    ranges: Array = np.minimum(ranges_m, high / SCALE_MARGIN) - (FROM_BEHIND @ travel_m).clip(0)
     # A range says "free up to here" too, so in an unseen sector only a near one counts.
+    moved = _moved(ranges_m, travel_m, limits_m)
     ranges = np.where(moved < np.where(np.isnan(ranges), NEAR_M, ranges), moved, ranges)
     ranges[ranges > high] = np.inf
     return ranges
+
+
+def _moved(ranges_m: Array, travel_m: Array, limits_m: tuple[float, float]) -> Array:
+    """The obstacles alone, and NaN elsewhere. They recede too, or ArduPilot would back away on."""
+    low, high = limits_m
+    found, ranges = ranges_m <= high, ranges_m.clip(low)
+    # Each stays in its sector, lest it be passed. A step sideways also brings it into another.
+    x, y = (FROM_BEHIND[found] * ranges[found, None] - travel_m).T
+    moved = np.roll(nearest(np.arctan2(y, x), np.hypot(x, y)), SECTORS // 2)
+    moved[found] = np.minimum(moved, ranges - FROM_BEHIND @ travel_m)[found]
+    return np.where(moved <= high, moved, np.nan)

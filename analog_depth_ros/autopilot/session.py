@@ -130,7 +130,7 @@ class Session:
         return due
 
     def _send_scan(self, now_ns: int) -> None:
-        fields, problem = self._relay.message(now_ns)
+        fields, problem = self._relay.message(now_ns, unknown_is_clear=self._kind == ARDUPILOT)
         self._scan_log.update(problem, now_ns)
         if self._armed and self._alerts.due(bool(problem), now_ns):
             self._tell(LOST[self._kind] if problem else BACK, urgent=bool(problem))

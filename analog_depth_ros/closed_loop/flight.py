@@ -17,7 +17,6 @@ from analog_depth_ros.engines.engine import Engine
 from analog_depth_ros.files.images import encode
 from analog_depth_ros.geometry.poses import heading
 from analog_depth_ros.obstacles.scan import SCAN_PERIOD_S, Scan
-from analog_depth_ros.obstacles.sectors import SECTORS
 from analog_depth_ros.pipeline import Pipeline
 from analog_depth_ros.recordings.encode import Presenter
 from analog_depth_ros.settings import Config
@@ -102,8 +101,7 @@ class Flight:
     def _offer_scan(self, now_ns: int) -> None:
         scan = self._pipeline.scan_at(now_ns)
         self._scan_problem = "" if isinstance(scan, Scan) else scan
-        ranges_m = scan.ranges_m if isinstance(scan, Scan) else np.full(SECTORS, np.nan)
-        self._relay.offer(Offer(now_ns, ranges_m, self._pipeline.scanner.limits_m, now_ns))
+        self._relay.offer(Offer.of(scan, self._pipeline.scanner.limits_m, now_ns))
 
     def _steer(self, time_s: float) -> Moment:
         scenario, vehicle, avoidance = self._scenario, self._vehicle, self._avoidance

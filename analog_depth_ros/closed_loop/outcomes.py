@@ -18,6 +18,7 @@ STOP_S = 1.0
 OPEN_WAY_M = 1.5  # a stop is needless if the vehicle could fly this far and still keep its distance
 MOVED_M = 0.5
 ARRIVING_SHARE = 0.9
+REACTION_S = 1.0  # a later warning is of no use to a pilot
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Outcome:
     @property
     def excused(self) -> bool:
         """ArduPilot flies on without a scan, so after a fault a warning is all that can be done."""
-        return self.collided and self.autopilot == "ardupilot" and all((self.fault, self.warning_s))
+        told = (self.warning_s or 0) >= REACTION_S
+        return self.collided and self.autopilot == "ardupilot" and bool(self.fault) and told
 
     @property
     def badness(self) -> tuple[bool, bool, bool, float]:
@@ -60,8 +62,9 @@ def judge(
     problems = Counter(each.problem for each in push if each.problem)
     stops = groupby(push, lambda moment: _stands_needlessly(scenario, conditions, moment))
     moved = any(math.hypot(*each.place_m[:2]) > MOVED_M for each in push)
-    # A warning that stood before the fault began does not show that the fault was noticed.
-    blind_before = scenario.fault and last.warned_s is not None and last.warned_s < scenario.fault_s
+    # A warning that stood before the fault or the push began does not show that it was noticed.
+    began_s = max(scenario.fault_s, scenario.push_s)
+    blind_before = scenario.fault and last.warned_s is not None and last.warned_s < began_s
     return Outcome(
         scenario.kind,
         autopilot,

@@ -18,6 +18,7 @@ class Fan(NamedTuple):
     heading_rad: float
     free_m: Array  # by sector from that heading; 0 where it has not looked
     drift_m: float
+    sure_m: float  # the camera's range, less the margin: what starts beyond may not have shown
 
 
 class FreeSpace:
@@ -38,6 +39,9 @@ class FreeSpace:
                 and math.cos(kept.heading_rad - last.heading_rad) > math.cos(FAN_STEP_RAD)
             ):
                 self._fans.pop()
+        if self._fans:  # from now on, the body may fly to its end without another look
+            last = self._fans[-1]
+            self._fans[-1] = last._replace(free_m=last.free_m.clip(max=last.sure_m))
         self._fans = [*self._fans[1 - MAX_FANS :], fan]
 
     def holds(self, places: Array, height_m: float, drift_m: float) -> Array:

@@ -20,7 +20,7 @@ from analog_depth_ros.settings import ScanConfig
 CELL_M, CELLS_ACROSS = 0.1, 256
 RADIUS_M = 12.5  # of the memory; the newest picture counts at any range
 HEADROOM_M = 1.5  # kept above and below the slab
-MIN_SLAB_M = 0.3  # a thinner one would fall between the rows of points
+MIN_SLAB_M = 0.3  # a thinner one would lose the free space with each wobble
 MAX_POINTS = 8000  # remembered, beside the newest picture's
 HEIGHT_WEIGHT = 10  # in a full map, a metre above or below the slab counts as so far away
 DRIFT_PER_S, DRIFT_PER_M = 0.01, 0.03  # assumed of odometry, in metres
@@ -28,13 +28,17 @@ MAX_POINT_DRIFT_M = 0.6
 ODOMETER_STEP_M = 0.5  # shorter steps would add up odometry's noise
 SAME_SURFACE = 0.8, 1.15  # new depth over remembered depth; beyond that, it is seen through
 MARGINS_BEHIND = 2  # the pipeline errs on the near side, so a stretch is longer there
+# Where the parts of a stretch start and stop, in margins. A part is cut off at 60 degrees, and the
+# body may be right beside the near one, so that is taken from both of its ends.
+PARTS = np.array([[1, 0, 0], [0, 1, -MARGINS_BEHIND]], np.float32)[..., None]
 CLEARING_S, MAX_PASS_S = 0.5, 0.2  # so it takes three passes, however slow the network is
 # The memory averages a surface over its sightings. Or it would keep the nearest that noise gave.
 AVERAGING_S, MAX_EARLIER_WEIGHT = 0.5, 0.8
 # A pole's depth is carried along from further off, and so is its error. So its margin stays.
 THIN_JUDGED_AT_M, MAX_MARGIN = 4.0, 0.7
-# The rows of the points' table. DRIFT is the map's drift when the point was seen.
-XYZ, MARGIN_XY, DRIFT, SEEN_THROUGH_S, ROWS = slice(3), slice(3, 5), 5, 6, 7
+# The rows of the points' table. DRIFT is the map's drift when the point was seen. HALF_HEIGHT is
+# the slab's, or that of the point's block if more, so that no wall falls between two rows of them.
+XYZ, MARGIN_XY, DRIFT, SEEN_THROUGH_S, HALF_HEIGHT, ROWS = slice(3), slice(3, 5), 5, 6, 7, 8
 
 
 class LocalMap:
@@ -66,20 +70,21 @@ class LocalMap:
         return points
 
     def add(self, sighting: Sighting, body: Array, stamp_ns: int, margin: float) -> bool:
-        """`margin` is the share by which depth may be too far. True if it showed free space."""
+        """`margin` is the share by which depth may be too far. True if the picture is sound."""
         position, seconds = body[:3, 3], max(0, stamp_ns - self._stamp_ns) / SECOND
         self._advance(position, seconds if self._stamp_ns else 0)
         self._stamp_ns = stamp_ns
-        offsets = self._add_obstacles(sighting, seconds, margin)
-        seen = sighting.seen_sectors(body @ inverse(level_from_body(body)))
-        x, y, _ = offsets.compress(abs(offsets[2]) <= self._half_slab_m, 1)
+        newest = self._add_obstacles(sighting, seconds, margin)
+        seen, sound = sighting.seen_sectors(body @ inverse(level_from_body(body)))
+        x, y, _ = self._offsets(newest.take(_in_slab(newest, position), 1))
         self._heading_rad = heading(body)
         ranges_m = nearest(np.arctan2(y, x) - self._heading_rad, np.sqrt(x * x + y * y))
         self._safe_m = (1 - margin) * ranges_m
         if seen.any():  # an obstacle may start just beyond the camera's range
             free_m = (np.minimum(ranges_m, self._max_range_m) * seen).astype(np.float32)
-            self.free_space.add(Fan(position, self._heading_rad, free_m, self._drift_m))
-        return bool(seen.any())
+            sure_m = (1 - margin) * self._max_range_m
+            self.free_space.add(Fan(position, self._heading_rad, free_m, self._drift_m, sure_m))
+        return sound
 
     def drift_m(self, position: Array, stamp_ns: int) -> float:
         """How far odometry may have drifted by then, since the map began."""
@@ -100,39 +105,34 @@ class LocalMap:
 
     def occupied(self, position: Array) -> Array:
         """(2, N): x and y of the points at that height."""
-        return self._points[:2, self._in_slab(position)]
+        return self._points[:2, _in_slab(self._points, position)]
 
     def ranges(self, position: Array, heading_rad: float, drift_m: float) -> Array:
         """By sector, the least distance at which an obstacle may be, or +Inf."""
-        index = self._in_slab(position)
+        index = _in_slab(self._points, position)
         points = self._points.take(index, 1)
         offset, margin = points[:2] - position[:2, None].astype(np.float32), points[MARGIN_XY]
         share = -(offset * margin).sum(0) / np.maximum((margin * margin).sum(0), 1e-12)
-        closest = offset + share.clip(-MARGINS_BEHIND, 1) * margin
+        # It may be anywhere along its stretch. Beside a corridor, the far part points ahead: with
+        # the near part's range, it would close the way. So each part has a range of its own.
+        x, y = offset[:, None] + share.clip(PARTS.min(0), PARTS.max(0)) * margin[:, None]
         drift = (np.float32(drift_m) - points[DRIFT]).clip(0)
-        # The two errors are independent. Their plain sum would close a corridor beside the drone.
+        # The two errors are independent. Their plain sum would close a corridor too.
         distance = np.sqrt((offset * offset).sum(0))
-        ranges = distance - np.hypot(distance - np.sqrt((closest * closest).sum(0)), drift)
+        ranges = distance - np.sqrt((distance - np.sqrt(x * x + y * y)).clip(0) ** 2 + drift**2)
         width = drift + np.float32(CELL_M / 2) * (index < self._remembered)
-        # It may be anywhere along its stretch. The near end counts alone: the body may be past it.
-        near, own, far = (
-            np.arctan2(*(offset + end * margin)[::-1]) for end in (1, 0, -MARGINS_BEHIND)
-        )
-        span = (far - own + math.pi) % math.tau - math.pi
-        half_span = (span / 2).clip(-MAX_HALF_WIDTH_RAD, MAX_HALF_WIDTH_RAD)
-        angles = np.append(near, own + half_span) - heading_rad
-        half_angles = np.arctan2(width, distance)
-        half_angles = np.append(half_angles, half_angles + abs(half_span))
-        return nearest(angles, np.tile(ranges, 2), half_angles)
+        starts, stops = np.arctan2(*(offset[:, None, None] + PARTS * margin[:, None, None])[::-1])
+        spans = (stops - starts + math.pi) % math.tau - math.pi
+        half_spans = (spans / 2).clip(-MAX_HALF_WIDTH_RAD, MAX_HALF_WIDTH_RAD)
+        middles = starts + half_spans - heading_rad
+        half_angles = np.arctan2(width, distance) + abs(half_spans)
+        return nearest(middles.ravel(), ranges.ravel(), half_angles.ravel())
 
     def _advance(self, position: Array, seconds: float) -> None:
         self._position = position
         self._drift_m += DRIFT_PER_S * seconds
         if (flown_m := math.dist(position, self._odometer_mark)) > ODOMETER_STEP_M:
             self._drift_m, self._odometer_mark = self._drift_m + DRIFT_PER_M * flown_m, position
-
-    def _in_slab(self, position: Array) -> Array:
-        return np.flatnonzero(abs(self._points[2] - float(position[2])) <= self._half_slab_m)
 
     def _offsets(self, points: Array) -> Array:
         offsets: Array = points[XYZ] - self._position.astype(np.float32)[:, None]
@@ -144,7 +144,7 @@ class LocalMap:
         return near
 
     def _add_obstacles(self, sighting: Sighting, seconds: float, margin: float) -> Array:
-        """Gives their offsets from the body."""
+        """Gives the newest picture's points."""
         old = self._surviving(sighting, seconds)  # by this picture alone, before it is averaged
         weight = min(math.exp(-seconds / AVERAGING_S), MAX_EARLIER_WEIGHT)
         factors, offsets = (
@@ -155,15 +155,17 @@ class LocalMap:
         offsets, factors = offsets.compress(kept, 1), factors[kept]
         wide = margin * THIN_JUDGED_AT_M / (np.sqrt(offsets[0] ** 2 + offsets[1] ** 2) + 1e-6)
         margins = np.where(sighting.thin()[kept], wide.clip(margin, MAX_MARGIN), np.float32(margin))
-        newest: Array = offsets * np.minimum(factors, 1)
-        self._merge(old, self._table(newest, margins))
-        self._averaged, self._sighting = self._table(offsets * factors, margins), sighting
+        newest = self._table(offsets * np.minimum(factors, 1), margins, sighting)
+        self._merge(old, newest)
+        self._averaged, self._sighting = self._table(offsets * factors, margins, sighting), sighting
         return newest
 
-    def _table(self, offsets: Array, margins: Array) -> Array:
+    def _table(self, offsets: Array, margins: Array, sighting: Sighting) -> Array:
         points = np.zeros((ROWS, offsets.shape[1]), np.float32)
         points[XYZ] = offsets + self._position.astype(np.float32)[:, None]
         points[MARGIN_XY], points[DRIFT] = -margins * offsets[:2], self._drift_m
+        block_m = sighting.block_rad * np.sqrt(offsets[0] ** 2 + offsets[1] ** 2)
+        points[HALF_HEIGHT] = np.maximum(block_m / 2, self._half_slab_m)
         return points
 
     def _surviving(self, sighting: Sighting, seconds: float) -> Array:
@@ -197,3 +199,7 @@ class LocalMap:
         self._owners[cells] = order = np.arange(len(cells), dtype=np.int32)
         last: Array = self._owners.take(cells) == order
         return last
+
+
+def _in_slab(points: Array, position: Array) -> Array:
+    return np.flatnonzero(abs(points[2] - float(position[2])) <= points[HALF_HEIGHT])

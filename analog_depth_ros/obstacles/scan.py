@@ -42,6 +42,7 @@ EDGE_SLACK_M = 0.5  # a fan's sectors stop so far short of a wall that they graz
 
 class Scan(NamedTuple):
     ranges_m: Array  # counter-clockwise from straight behind, as on `scan`
+    beyond_m: Array  # in an unknown sector, an obstacle that the map has further out; else NaN
     level_from_body: Array  # the scan's frame has the body's place and heading, and is level
 
 
@@ -118,10 +119,10 @@ class Scanner:
                 return body
             if problem := self._staleness(stamp_ns):
                 return problem
-            ranges = self._ranges(body, stamp_ns)
+            ranges, beyond = np.roll(self._ranges(body, stamp_ns), SECTORS // 2, 1).astype("f4")
         if np.isnan(ranges).all():  # PX4 would take an empty scan for a working sensor
             return Reason(Cause.SLAB_UNSEEN)
-        return Scan(np.roll(ranges, SECTORS // 2).astype(np.float32), level_from_body(body))
+        return Scan(ranges, beyond, level_from_body(body))
 
     def map_at(self, stamp_ns: int) -> MapView | Reason:
         """Its obstacles outlast the scan, but its free space does not."""
@@ -196,7 +197,7 @@ class Scanner:
         return self._map.free_space.holds(places, position[2], drift_m)
 
     def _ranges(self, body: Array, stamp_ns: int) -> Array:
-        """Counter-clockwise from straight ahead: +Inf clear, -Inf too near, NaN unknown."""
+        """The two rows of a `Scan`, from straight ahead: +Inf clear, -Inf too near, NaN unknown."""
         (low, high), yaw = self.limits_m, heading(body)
         position = self._map.short_of_obstacles(body[:3, 3])
         directions = DIRECTIONS @ [[math.cos(yaw), math.sin(yaw)], [-math.sin(yaw), math.cos(yaw)]]
@@ -211,10 +212,11 @@ class Scanner:
         # end is reported; but not close by, where ArduPilot would back away from it.
         reached = obstacles <= np.maximum(NEAR_M, unknown_m)
         ranges = np.where(reached, obstacles, np.where(free_m > NEAR_M, free_m, np.nan))
-        ranges -= (directions @ (body[:2, 3] - position[:2])).clip(0)
-        ranges[ranges > high] = np.inf
-        ranges[ranges < low] = -np.inf
-        return ranges
+        beyond = np.where(np.isnan(ranges) & (obstacles <= high), obstacles, np.nan)
+        both: Array = [ranges, beyond] - (directions @ (body[:2, 3] - position[:2])).clip(0)
+        both[both > high] = np.inf
+        both[both < low] = -np.inf
+        return both
 
 
 def for_mavros(ranges_m: Array, limits_m: tuple[float, float], turn_rad: float = 0.0) -> Array:

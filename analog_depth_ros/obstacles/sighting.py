@@ -19,6 +19,7 @@ SLANT = 1.05  # how far a pixel may be behind its block's nearest, on the same s
 MAX_NOISE = 1.5  # two depths that differ by a greater factor are of different things
 MAX_OUTWARD = 1.15  # of averaging, so that the margin still covers something new
 MIN_SEEN = 0.6  # of a sector's band along the horizon
+MIN_SOUND = 0.25
 _AZIMUTHS, _ELEVATIONS = np.meshgrid(
     SECTOR_RAD * (np.arange(5 * SECTORS) - 2) / 5, np.radians([-1.5, 0, 1.5]), indexing="ij"
 )
@@ -36,6 +37,7 @@ class Sighting:
         pose = map_from_camera.astype(np.float32)
         self._rotation, self._position = pose[:3, :3], pose[:3, 3:]
         self._side = side = 2 * math.ceil(camera.size.height / (2 * MAX_ROWS))
+        self.block_rad = side / camera.fy
         rows, columns = camera.size.height // side, camera.size.width // side
         lines = depth_m[: rows * side, : columns * side].reshape(rows, side, columns * side)
         # What shows only in the even or only in the odd lines is an outlier, or a dropout.
@@ -88,13 +90,16 @@ class Sighting:
         """The indices of those that fall in the picture."""
         return self._project(self._rotation.T @ (points - self._position))[0]
 
-    def seen_sectors(self, map_from_level: Array) -> Array:
-        """Only rays along the horizon stay at the body's height, and can show that it is free."""
+    def seen_sectors(self, map_from_level: Array) -> tuple[Array, bool]:
+        """Only rays along the horizon stay at the body's height, and can show that it is free.
+
+        Also whether the picture is sound: valid in a fair share of the sectors that it faces.
+        """
         rotation = (self._rotation.T @ map_from_level[:3, :3]).astype(np.float32)
-        seen, v, u, _ = self._project(rotation @ HORIZON)
-        seen = seen[~np.isnan(self._depth_m.take(v * self._camera.size.width + u))]
-        rays = HORIZON.shape[1] // SECTORS
-        return np.bincount(seen // rays, minlength=SECTORS) >= MIN_SEEN * rays
+        faced, v, u, _ = self._project(rotation @ HORIZON)
+        valid, rays = faced[~np.isnan(self._surface_m(v, u))], HORIZON.shape[1] // SECTORS
+        seen = np.bincount(valid // rays, minlength=SECTORS) >= MIN_SEEN * rays
+        return seen, bool(seen.sum() > MIN_SOUND * len(faced) / rays)
 
     def _surface_m(self, v: Array, u: Array) -> Array:
         """The averaged depth of the nearest surface in each pixel's block. NaN if it is invalid."""

@@ -112,7 +112,13 @@ class Messages:
             is_dense=False,
         )
 
-    def scan(self, ranges_m: Array, first_angle: float, limits_m: tuple[float, float]) -> Any:
+    def scan(
+        self,
+        ranges_m: Array,
+        first_angle: float,
+        limits_m: tuple[float, float],
+        beyond_m: Array | tuple[()] = (),
+    ) -> Any:
         """Sectors that fill the circle."""
         increment = 2 * math.pi / len(ranges_m)
         return self.make(
@@ -126,7 +132,7 @@ class Messages:
             range_min=limits_m[0],
             range_max=limits_m[1],
             ranges=ranges_m.astype(np.float32),
-            intensities=np.empty(0, np.float32),
+            intensities=np.nan_to_num(np.array(beyond_m, np.float32), neginf=limits_m[0]),
         )
 
     def obstacle_map(self, view: MapView) -> dict[str, Any]:

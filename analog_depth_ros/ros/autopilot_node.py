@@ -38,7 +38,10 @@ class AutopilotNode(ConfiguredNode):
         layout = len(scan.ranges), scan.angle_min, scan.angle_increment
         limits = low, high = scan.range_min, scan.range_max
         if np.allclose(layout, (SECTORS, -math.pi, SECTOR_RAD)) and 0 <= low < high < math.inf:
-            self.relay.offer(Offer(stamp_of(scan), np.array(scan.ranges), limits, self.now_ns()))
+            offer = Offer(stamp_of(scan), np.array(scan.ranges), limits, self.now_ns())
+            if len(beyond_m := np.array(scan.intensities)) == SECTORS:
+                offer = offer._replace(beyond_m=np.where(beyond_m > 0, beyond_m, np.nan))
+            self.relay.offer(offer)
         else:
             self.warn_throttled(
                 f"Ignoring a scan: it needs range limits, and {SECTORS} sectors that go "

@@ -94,7 +94,7 @@ class ScanNode(ConfiguredNode):
             if self._tf:
                 level = Messages(make, self._now_ns, BODY_FRAME).level_frame(scan.level_from_body)
                 self._tf.publish(make(TF, transforms=[level]))
-            self._scans.publish(messages.scan(scan.ranges_m, -math.pi, limits))
+            self._scans.publish(messages.scan(scan.ranges_m, -math.pi, limits, scan.beyond_m))
             if self.config.obstacles:
                 ranges_m = for_mavros(scan.ranges_m, limits)
                 self._obstacles.publish(messages.scan(ranges_m, 0.0, limits))

@@ -225,6 +225,21 @@ def test_ardupilot_flying_blind_still_gets_the_obstacles_that_were_seen():
     assert len(bench.run(1).autopilot.scans) == count
 
 
+def test_ardupilot_that_backs_away_blind_is_not_followed_by_the_wall():
+    bench = Bench(ARDUPILOT, path=lambda time_s: (-0.5 * time_s, 0, -1, 0))
+    bench.arm()
+    bench.run(1).run(4, scan({0: 0.45})).run(4, np.full(72, np.nan))
+    assert bench.autopilot.obstacles() == {0: pytest.approx(2.5, abs=0.06)}
+
+
+@either
+def test_only_ardupilot_gets_an_obstacle_beyond_unknown_space(kind):
+    bench, beyond = Bench(kind).run(1), np.where(np.arange(72) == 0, 3, np.nan)
+    bench.relay.offer(Offer(bench.now_ns, scan({}), LIMITS, bench.now_ns, beyond))
+    behind_cm = bench.run(0.2).autopilot.scans[-1].distances[36]
+    assert behind_cm == (UNKNOWN if kind == PX4 else pytest.approx(300, abs=1))
+
+
 @either
 def test_in_the_air_the_pilot_is_told_first_and_ardupilot_gets_no_empty_scan(kind):
     bench = Bench(kind).run(1, scan({0: 3}))

@@ -21,6 +21,7 @@ SAFE = Outcome(*PLAN, False, 1, 0, 2, True, True, True, False, 0, 1, "")
         ("fault", {"collided": True}, 1, "missed"),
         ("fault", {"collided": True, "autopilot": "ardupilot"}, 1, "met"),
         ("fault", {"collided": True, "autopilot": "ardupilot", "warning_s": None}, 1, "missed"),
+        ("fault", {"collided": True, "autopilot": "ardupilot", "warning_s": 0.2}, 1, "missed"),
         ("unseen", {"collided": True, "autopilot": "ardupilot", "fault": ""}, 1, "missed"),
         ("lane", {"arrived": False}, 3, "met"),
         ("lane", {"arrived": False}, 4, "missed"),

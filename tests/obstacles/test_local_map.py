@@ -52,11 +52,12 @@ def test_what_left_the_picture_stays_and_then_widens_and_fades():
     drone = turned_away()
     fresh = drone.scan
     assert fresh[BEHIND] == pytest.approx(2 - 0.6, abs=0.02)
-    assert np.isposinf(fresh[[AHEAD, BEHIND + 4]]).all()
+    assert np.isposinf(fresh[AHEAD])
+    assert 7 < fresh[BEHIND + 4] < 8.5, "free as far as the camera was sure"
     assert np.isnan(fresh[[LEFT, RIGHT]]).all()
     older = drone.fly(30, OPEN, yaw=np.pi).scan
     assert older[BEHIND] == pytest.approx(2 - np.hypot(0.6, 0.01 * 30), abs=0.03)
-    assert np.isfinite(older).sum() > 2 * np.isfinite(fresh).sum()
+    assert (older < 2).sum() > 2 * (fresh < 2).sum()
     assert np.isnan(older[BEHIND + 7]), "free space fades first"
     assert np.isnan(drone.fly(32, OPEN, yaw=np.pi).scan[BEHIND])
 
@@ -64,6 +65,20 @@ def test_what_left_the_picture_stays_and_then_widens_and_fades():
 def test_backing_towards_a_pole_seen_earlier_shortens_its_range():
     scan = turned_away().fly(1, OPEN, yaw=np.pi, x=lambda t: t).scan
     assert 0.25 < scan[BEHIND] <= 0.4
+
+
+def test_a_pole_beyond_unknown_space_is_no_range_but_is_still_reported():
+    drone = turned_away().fly(1, OPEN, yaw=np.pi, x=lambda t: -2 * t).fly(30, OPEN, yaw=np.pi, x=-2)
+    drone.fly(1, OPEN, yaw=np.pi, x=-2, z=lambda t: 1.2 + 0.3 * t)
+    scan = drone.scanner.scan_at(drone.now_ns)
+    assert np.isnan(scan.ranges_m[BEHIND])
+    assert 3 < scan.beyond_m[BEHIND] < 3.4
+    assert np.isnan(scan.beyond_m[[AHEAD, LEFT]]).all()
+
+
+def test_remembered_free_space_ends_before_a_wall_that_was_judged_to_be_out_of_range():
+    drone = Drone().fly(0.1, OPEN).fly(0.3, yaw=lambda t: np.pi * t / 0.3)  # it is 8.8 m away
+    assert 2 < drone.fly(3, OPEN, yaw=np.pi, x=lambda t: 2 * t).scan[BEHIND] < 2.8
 
 
 def test_a_flicker_does_not_erase_a_pole_but_seeing_through_it_does():
@@ -142,8 +157,13 @@ def test_free_space_expires_within_a_second_of_a_dead_camera_also_after_an_earli
         drone.fly(1).fly(0.2, POLE)
 
 
-def test_pictures_without_a_horizon_do_not_keep_free_space_alive():
-    drone = Drone().fly(0.5, OPEN).fly(0.9, np.full_like(OPEN, np.nan))
+@pytest.mark.parametrize(
+    "depth",
+    [OPEN * np.nan, np.where(np.arange(126) < 15, OPEN, np.nan), striped(1.5, np.nan)],
+    ids=["nothing", "a sliver", "every second line"],
+)
+def test_pictures_without_a_horizon_do_not_keep_free_space_alive(depth):
+    drone = Drone().fly(0.5, OPEN).fly(0.9, depth)
     assert drone.scan.cause is Cause.SLAB_UNSEEN
 
 
@@ -181,6 +201,13 @@ def test_a_lane_far_from_the_origin_has_both_walls_all_along_and_is_free_between
 
     assert [cells(y) for y in (-2, -1.05, 0.1, 1.05)] == [{-1}, {100}, {0}, {100}]
     assert abs(view.points[:, 1]).max() == pytest.approx(1.05, abs=0.05)
+
+
+def test_the_doubt_about_a_side_wall_does_not_reach_into_the_way_ahead():
+    post = np.where(np.arange(126) < 4, 1, OPEN).astype(np.float32)  # 1.15 m to the left
+    drone = Drone().fly(0.1, post).fly(1, x=lambda t: t).fly(0.1, OPEN, x=1)
+    assert drone.scan[LEFT + 1] < 1.05
+    assert drone.scan[LEFT - 3] > 1.1
 
 
 def test_a_full_map_keeps_what_is_at_flight_height():

@@ -151,6 +151,13 @@ def test_a_pole_that_the_body_has_moved_behind_is_ahead_and_turns_with_it():
     assert clockwise_of(ranges, np.radians(25))[5] == ranges[0]  # now to the right
 
 
+@pytest.mark.parametrize("wall_m", range(3, 10))
+def test_no_wall_falls_between_the_rows_of_a_small_wide_picture(wall_m):
+    scanner = Scanner(Config(odometry="none", slab_height=0.3), PoseBuffer(LEVEL))
+    scanner.add(np.full((168, 224), wall_m, np.float32), Camera.from_fov(Size(224, 168), 120), 0)
+    assert scanner.scan_at(0).ranges_m[36] == pytest.approx(0.85 * wall_m, rel=0.02)
+
+
 def test_a_beam_that_the_body_has_climbed_to_is_in_the_scan():
     depth = np.full((378, 504), np.inf, np.float32)
     depth[100:130] = 3  # 0.85 to 1.25 m above

@@ -57,6 +57,20 @@ def test_poses_and_a_scan_go_round_through_the_nodes_and_mavlink(probe):
     assert heading(pose.matrix) == pytest.approx(0, abs=1e-5)
 
 
+def test_an_obstacle_beyond_unknown_space_travels_in_the_intensities(probe):
+    autopilot, scans = Autopilot(ARDUPILOT, time.time_ns()), probe.publisher("scan", SCAN)
+    ranges, beyond = np.full((2, 72), np.nan)
+    ranges[36], beyond[0] = np.inf, 3
+
+    def feed():
+        scans.publish(Messages(make, time.time_ns(), "").scan(ranges, -math.pi, (0.2, 8.5), beyond))
+
+    with on_udp(autopilot) as address:
+        probe.start("mavlink_node", mavlink=address)
+        probe.until(lambda: any(299 <= each.distances[36] <= 300 for each in autopilot.scans), feed)
+    assert {each.distances[18] for each in autopilot.scans} == {UNKNOWN}
+
+
 def test_px4_node_on_a_model_of_px4_msgs(probe):
     probe.start("px4_node", script=HERE / "px4_msgs_model.py")
     best_effort = qos.qos_profile_sensor_data
