@@ -7,7 +7,7 @@ from analog_depth_ros.estimation.dense_parallax import DenseParallax
 from analog_depth_ros.estimation.local_correction import correct
 from analog_depth_ros.estimation.pose_buffer import PoseBuffer
 from analog_depth_ros.estimation.scale import Live, Scale
-from analog_depth_ros.estimation.suspect_region import limit_to_parallax
+from analog_depth_ros.estimation.suspect_region import SuspectRegion
 from analog_depth_ros.estimation.thin_obstacles import ThinObstacles
 from analog_depth_ros.estimation.visual_odometry import DepthFit
 from analog_depth_ros.frames import SECOND, Depth, VisionPose
@@ -25,7 +25,7 @@ class DepthBuilder:
 
     def reset(self) -> None:
         self._thin, self._jumps = ThinObstacles(), self._odometry.jumps
-        self._dense = DenseParallax()
+        self._dense, self._suspect = DenseParallax(), SuspectRegion()
         # Of the last frame in metres: the fit, odometry's pose, and vision's in odometry's frame.
         self._last: DepthFit | None = None
         self._reported: Array | None = None
@@ -46,7 +46,7 @@ class DepthBuilder:
             # Before the correction, which would move a pole out with the corners behind it.
             thin = self._thin.update(metres, network.camera, inverse(step))
             measured = self._dense.extended(scale.fit, live.tracks, metres, network.camera, step)
-            suspect = limit_to_parallax(metres, network.camera, measured)
+            suspect = self._suspect.limit(metres, network.camera, measured)
             correct(metres, network.camera, measured)
             if thin:
                 thin.apply(metres)

@@ -5,6 +5,8 @@ flat, and full of corners. So where several contradict the network and lie on on
 limited to that plane, between them and a little beyond. The same holds for a net or a painted door.
 """
 
+from collections import deque
+
 import cv2
 import numpy as np
 
@@ -16,13 +18,31 @@ from analog_depth_ros.geometry.camera import Camera, pixel_rays
 
 CONTRADICTION, SIGMAS = 1.3, 2.5  # the network's depth over a corner's, and how sure that must be
 MIN_CORNERS, FAR_M = 4, 10.0
+# Through a noisy link, corners slip for a frame or two, and the map would keep their ghost. It also
+# keeps a wall for longer than this wait.
+MIN_FRAMES, RECENT_FRAMES = 3, 10
 FLATNESS = 0.15  # of inverse depth
 SLOPE_WEIGHT = 0.02  # corners in a row leave the plane's slope open, so it tends to face the camera
 REACH = 0.07  # of the picture's width, around a corner: less than two of their spacings
 
 
-def limit_to_parallax(depth_m: Array, camera: Camera, fit: DepthFit) -> tuple[int, ...] | None:
-    """In place. Gives the region's left, top, width and height in pixels, if there is one."""
+class SuspectRegion:
+    def __init__(self) -> None:
+        self._found: deque[bool] = deque(maxlen=RECENT_FRAMES)
+
+    def limit(self, depth_m: Array, camera: Camera, fit: DepthFit) -> tuple[int, ...] | None:
+        """In place. Gives the region's left, top, width and height in pixels, if there is one."""
+        region = _contradicted(depth_m, camera, fit)
+        self._found.append(region is not None)
+        if region is None or sum(self._found) < MIN_FRAMES:
+            return None
+        inside, limits_m = region
+        depth_m[inside] = np.minimum(depth_m[inside], limits_m)
+        return tuple(cv2.boundingRect(inside.view(np.uint8)))
+
+
+def _contradicted(depth_m: Array, camera: Camera, fit: DepthFit) -> tuple[Array, Array] | None:
+    """A mask, and the plane's depth in it."""
     if fit.landmarks is None:
         return None
     known = (fit.landmarks.information > 1) & (
@@ -50,6 +70,4 @@ def limit_to_parallax(depth_m: Array, camera: Camera, fit: DepthFit) -> tuple[in
     if (abs(rays @ plane / per_m - 1) < FLATNESS).sum() < max(MIN_CORNERS, len(rays) / 2):
         return None
     inside = labels == label
-    limits = 1 / (pixel_rays(camera)[inside] @ plane).clip(per_m.min(), per_m.max())
-    depth_m[inside] = np.minimum(depth_m[inside], limits)
-    return tuple(cv2.boundingRect(inside.view(np.uint8)))
+    return inside, 1 / (pixel_rays(camera)[inside] @ plane).clip(per_m.min(), per_m.max())
