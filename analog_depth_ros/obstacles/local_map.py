@@ -11,7 +11,7 @@ import numpy as np
 
 from analog_depth_ros.arrays import Array
 from analog_depth_ros.frames import SECOND
-from analog_depth_ros.geometry.poses import heading, inverse, level_from_body
+from analog_depth_ros.geometry.poses import heading
 from analog_depth_ros.obstacles.free_space import Fan, FreeSpace
 from analog_depth_ros.obstacles.sectors import MAX_HALF_WIDTH_RAD, SECTORS, nearest, sector_of
 from analog_depth_ros.obstacles.sighting import Sighting
@@ -73,11 +73,10 @@ class LocalMap:
         """`margin` is the share by which depth may be too far. True if the picture is sound."""
         position, seconds = body[:3, 3], max(0, stamp_ns - self._stamp_ns) / SECOND
         self._advance(position, seconds if self._stamp_ns else 0)
-        self._stamp_ns = stamp_ns
+        self._stamp_ns, self._heading_rad = stamp_ns, heading(body)
         newest = self._add_obstacles(sighting, seconds, margin)
-        seen, sound = sighting.seen_sectors(body @ inverse(level_from_body(body)))
+        seen, sound = sighting.seen_sectors(self._heading_rad)
         x, y, _ = self._offsets(newest.take(_in_slab(newest, position), 1))
-        self._heading_rad = heading(body)
         ranges_m = nearest(np.arctan2(y, x) - self._heading_rad, np.sqrt(x * x + y * y))
         self._safe_m = (1 - margin) * ranges_m
         if seen.any():  # an obstacle may start just beyond the camera's range

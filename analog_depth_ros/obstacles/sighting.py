@@ -9,9 +9,10 @@ import numpy as np
 from analog_depth_ros.arrays import Array
 from analog_depth_ros.estimation.thin_obstacles import FAR_M, STANDS_OUT, THIN_SHARE
 from analog_depth_ros.geometry.camera import Camera
+from analog_depth_ros.geometry.poses import rotation_from_vector
 from analog_depth_ros.obstacles.sectors import SECTOR_RAD, SECTORS
 
-MAX_ROWS = 64  # of blocks
+MAX_ROWS = 48  # of blocks
 TOUCHING_M = 0.05  # stands for a depth of -Inf
 FLOOR_SLOPE = 0.35  # 20 degrees
 LEVEL_RAD = 0.015  # half a block: from the ground, far floor shares one with the horizon
@@ -19,7 +20,7 @@ SLANT = 1.05  # how far a pixel may be behind its block's nearest, on the same s
 MAX_NOISE = 1.5  # two depths that differ by a greater factor are of different things
 MAX_OUTWARD = 1.15  # of averaging, so that the margin still covers something new
 MIN_SEEN = 0.6  # of a sector's band along the horizon
-MIN_SOUND = 0.25
+MIN_SOUND = 0.25  # of the sectors that a picture faces; with fewer seen, the camera is as if dead
 _AZIMUTHS, _ELEVATIONS = np.meshgrid(
     SECTOR_RAD * (np.arange(5 * SECTORS) - 2) / 5, np.radians([-1.5, 0, 1.5]), indexing="ij"
 )
@@ -49,7 +50,8 @@ class Sighting:
         v = side * np.arange(rows)[:, None] + (side - 1) / 2
 
         z = np.where(np.isinf(self._blocks_m), np.nan, self._blocks_m)
-        x, y = z * ((u - camera.cx) / camera.fx), z * ((v - camera.cy) / camera.fy)
+        x = z * ((u - camera.cx) / camera.fx)
+        y = z * ((v - _lines_cut_off(lines, picks) - camera.cy) / camera.fy)
         offsets = self._rotation @ np.array([x, y, z], np.float32).reshape(3, -1)
         self._obstacle_blocks = np.flatnonzero(
             ~_floor(*offsets.reshape(3, *z.shape)) & ~np.isnan(z)
@@ -90,12 +92,13 @@ class Sighting:
         """The indices of those that fall in the picture."""
         return self._project(self._rotation.T @ (points - self._position))[0]
 
-    def seen_sectors(self, map_from_level: Array) -> tuple[Array, bool]:
+    def seen_sectors(self, heading_rad: float) -> tuple[Array, bool]:
         """Only rays along the horizon stay at the body's height, and can show that it is free.
 
         Also whether the picture is sound: valid in a fair share of the sectors that it faces.
         """
-        rotation = (self._rotation.T @ map_from_level[:3, :3]).astype(np.float32)
+        map_from_level = rotation_from_vector(np.array([0, 0, heading_rad]))
+        rotation = (self._rotation.T @ map_from_level).astype(np.float32)
         faced, v, u, _ = self._project(rotation @ HORIZON)
         valid, rays = faced[~np.isnan(self._surface_m(v, u))], HORIZON.shape[1] // SECTORS
         seen = np.bincount(valid // rays, minlength=SECTORS) >= MIN_SEEN * rays
@@ -117,6 +120,14 @@ class Sighting:
         inside = (u >= 0) & (u < columns * self._side) & (v >= 0) & (v < rows * self._side)
         index = np.flatnonzero(inside & (z > 1e-6))
         return index, v.take(index).astype(np.int32), u.take(index).astype(np.int32), z.take(index)
+
+
+def _lines_cut_off(lines: Array, picks: Array) -> Array:
+    """Invalid ones at the foot of each block. Uncounted, they would make a floor seem steep."""
+    counts, cut = np.zeros(len(picks)), np.flatnonzero(np.isnan(lines[:, -1]).take(picks))
+    rows, u = np.divmod(picks[cut], lines.shape[2])
+    counts[cut] = np.isnan(lines[rows, ::-1, u]).argmin(1)
+    return counts.reshape(len(lines), -1)
 
 
 def _floor(x: Array, y: Array, z: Array) -> Array:

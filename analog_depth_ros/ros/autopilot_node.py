@@ -38,10 +38,9 @@ class AutopilotNode(ConfiguredNode):
         layout = len(scan.ranges), scan.angle_min, scan.angle_increment
         limits = low, high = scan.range_min, scan.range_max
         if np.allclose(layout, (SECTORS, -math.pi, SECTOR_RAD)) and 0 <= low < high < math.inf:
-            offer = Offer(stamp_of(scan), np.array(scan.ranges), limits, self.now_ns())
-            if len(beyond_m := np.array(scan.intensities)) == SECTORS:
-                offer = offer._replace(beyond_m=np.where(beyond_m > 0, beyond_m, np.nan))
-            self.relay.offer(offer)
+            ranges_m, beyond_m = np.array(scan.ranges), np.resize(scan.intensities, SECTORS)
+            beyond_m = np.where(np.isnan(ranges_m) & (beyond_m > 0), beyond_m, np.nan)
+            self.relay.offer(Offer(stamp_of(scan), ranges_m, limits, self.now_ns(), beyond_m))
         else:
             self.warn_throttled(
                 f"Ignoring a scan: it needs range limits, and {SECTORS} sectors that go "

@@ -202,11 +202,12 @@ def test_the_margin_follows_the_uncertainty(sigma, share):
 
 @pytest.mark.parametrize("tilt_deg", [0, 20])
 @pytest.mark.parametrize("height_m", [0.06, 0.2])
-def test_on_the_ground_the_floor_is_no_obstacle_but_a_low_box_is(height_m, tilt_deg):
+@pytest.mark.parametrize("masked_row", range(296, 304))
+def test_on_the_ground_the_floor_is_no_obstacle_but_a_low_box_is(height_m, tilt_deg, masked_row):
     low, high = np.array([(-30, -30, 0), (1.5, 0.5, 0)]), np.array([(30, 30, 4), (2, 1, 0.15)])
     body, camera_mount = level_pose(z=height_m), mount(tilt_deg, (0, 0, 0))
     _, depth = Scene(low, high, hall().colours, hall().texture).render(CAMERA, body @ camera_mount)
-    depth[depth > 10], depth[300:310] = np.inf, np.nan
+    depth[depth > 10], depth[masked_row:310] = np.inf, np.nan
     ranges = ranges_of(depth, camera_mount, body)
     assert np.isposinf(ranges[np.arange(-8, 2)]).all()
     assert ranges[5] == pytest.approx(0.85 * 1.63, abs=0.05)
