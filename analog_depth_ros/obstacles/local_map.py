@@ -36,9 +36,14 @@ CLEARING_S, MAX_PASS_S = 0.5, 0.2  # so it takes three passes, however slow the 
 AVERAGING_S, MAX_EARLIER_WEIGHT = 0.5, 0.8
 # A pole's depth is carried along from further off, and so is its error. So its margin stays.
 THIN_JUDGED_AT_M, MAX_MARGIN = 4.0, 0.7
+MAX_RECEDING = 2.0  # a network lets a pole recede as it nears. Up to this factor, its nearest holds
 # The rows of the points' table. DRIFT is the map's drift when the point was seen. HALF_HEIGHT is
 # the slab's, or that of the point's block if more, so that no wall falls between two rows of them.
-XYZ, MARGIN_XY, DRIFT, SEEN_THROUGH_S, HALF_HEIGHT, ROWS = slice(3), slice(3, 5), 5, 6, 7, 8
+XYZ, MARGIN_XY, DRIFT, SEEN_THROUGH_S, HALF_HEIGHT, THIN, ROWS = (
+    slice(3),
+    slice(3, 5),
+    *range(5, 10),
+)
 
 
 class LocalMap:
@@ -153,17 +158,21 @@ class LocalMap:
         kept = abs(offsets[2]) < self._half_height_m
         offsets, factors = offsets.compress(kept, 1), factors[kept]
         wide = margin * THIN_JUDGED_AT_M / (np.sqrt(offsets[0] ** 2 + offsets[1] ** 2) + 1e-6)
-        margins = np.where(sighting.thin()[kept], wide.clip(margin, MAX_MARGIN), np.float32(margin))
-        newest = self._table(offsets * np.minimum(factors, 1), margins, sighting)
+        thin = sighting.thin()[kept] & (wide > margin)
+        margins = np.where(thin, np.minimum(wide, MAX_MARGIN), np.float32(margin))
+        newest, averaged = (
+            self._table(offsets * each, margins, thin, sighting.block_rad)
+            for each in (np.minimum(factors, 1), factors)
+        )
         self._merge(old, newest)
-        self._averaged, self._sighting = self._table(offsets * factors, margins, sighting), sighting
+        self._averaged, self._sighting = averaged, sighting
         return newest
 
-    def _table(self, offsets: Array, margins: Array, sighting: Sighting) -> Array:
+    def _table(self, offsets: Array, margins: Array, thin: Array, block_rad: float) -> Array:
         points = np.zeros((ROWS, offsets.shape[1]), np.float32)
         points[XYZ] = offsets + self._position.astype(np.float32)[:, None]
-        points[MARGIN_XY], points[DRIFT] = -margins * offsets[:2], self._drift_m
-        block_m = sighting.block_rad * np.sqrt(offsets[0] ** 2 + offsets[1] ** 2)
+        points[MARGIN_XY], points[DRIFT], points[THIN] = -margins * offsets[:2], self._drift_m, thin
+        block_m = block_rad * np.sqrt(offsets[0] ** 2 + offsets[1] ** 2)
         points[HALF_HEIGHT] = np.maximum(block_m / 2, self._half_slab_m)
         return points
 
@@ -172,6 +181,10 @@ class LocalMap:
         points = np.hstack([self._points[:, : self._remembered], self._averaged])
         nearer, further = SAME_SURFACE
         ratios = sighting.depth_ratios(points[XYZ])
+        if len(poles := np.flatnonzero(points[THIN])):
+            receded = sighting.thin_ratios(points[XYZ].take(poles, 1))
+            held = poles[(receded > 1) & (receded < MAX_RECEDING)]
+            ratios[held], points[SEEN_THROUGH_S, held] = np.nan, 0
         through = np.flatnonzero(ratios > further)
         # From the side, a point that was placed too near can be in view while its obstacle is not.
         far_ends = points.take(through, 1)

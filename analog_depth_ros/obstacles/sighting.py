@@ -1,7 +1,7 @@
 """What one depth map says: where obstacles are, and along which directions it has looked."""
 
 import math
-from functools import reduce
+from functools import cached_property, reduce
 
 import cv2
 import numpy as np
@@ -62,13 +62,24 @@ class Sighting:
 
     def thin(self) -> Array:
         """Which obstacles stand out from what is on both sides of them."""
+        return self._thin_m.take(self._obstacle_blocks) < FAR_M
+
+    def thin_ratios(self, points: Array) -> Array:
+        """As `depth_ratios`, for what is thin in each point's block or beside it. Else huge."""
+        seen, v, u, z = self._project(self._rotation.T @ (points - self._position))
+        around_m = cv2.erode(self._thin_m, np.ones((3, 3), np.uint8))
+        ratios = np.full(points.shape[1], np.inf, np.float32)
+        ratios[seen] = around_m[v // self._side, u // self._side] / z
+        return ratios
+
+    @cached_property
+    def _thin_m(self) -> Array:
         blocks_m = np.fmin(self._blocks_m, FAR_M)
         across = np.ones((1, round(THIN_SHARE * blocks_m.shape[1]) | 1), np.uint8)
         # What the picture's edge cuts off may be wide.
         padded = cv2.copyMakeBorder(blocks_m, 0, 0, across.size, across.size, cv2.BORDER_REPLICATE)
         behind = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, across)[:, across.size : -across.size]
-        thin: Array = (blocks_m < STANDS_OUT * behind).take(self._obstacle_blocks)
-        return thin
+        return np.where(blocks_m < STANDS_OUT * behind, blocks_m, np.float32(FAR_M))
 
     def average(self, earlier: "Sighting | None", weight: float) -> Array:
         """Blends in an earlier sighting of the same surfaces. Gives each obstacle's factor."""

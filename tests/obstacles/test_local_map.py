@@ -89,6 +89,15 @@ def test_a_flicker_does_not_erase_a_pole_but_seeing_through_it_does():
     assert np.isposinf(drone.fly(0.3, OPEN).scan[AHEAD])
 
 
+def test_a_pole_that_recedes_in_the_network_as_it_nears_stays_where_it_was_seen():
+    def seen(pose):
+        return POLE / 2 * (3 - 0.6 * pose[0, 3])
+
+    drone = Drone().fly(4, seen, x=lambda t: 0.5 * t)
+    assert drone.scan[AHEAD] == pytest.approx(1 - 0.6, abs=0.06)
+    assert np.isposinf(drone.fly(0.7, OPEN, x=2).scan[AHEAD]), "until it is gone"
+
+
 def test_a_pole_judged_too_near_is_not_cleared_by_a_look_past_it_from_the_side():
     left = {"yaw": np.pi / 2}
     drone = Drone().fly(0.1, POLE).fly(0.5, yaw=lambda t: np.pi * t)
