@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 import cv2
 import numpy as np
+import torch
 
 from analog_depth_ros.api import open_pipeline
 from analog_depth_ros.arrays import Size
@@ -85,6 +86,7 @@ def time_frames(frames, size):
 def main(folder):
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     cv2.setNumThreads(1)
+    torch.set_num_threads(1)  # or, after the link's noise, its idle threads spin on this core
     heads = "Frames in metres", "Mean (ms)", "Median", "99th percentile", "Stages"
     print_row("Input", "Output size", *heads)
     for name, frames, size in (
