@@ -1,5 +1,5 @@
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 BIN := .venv/bin
 
 .PHONY: demo test lint
@@ -24,5 +24,5 @@ lint: .venv/.test-installed
 
 .venv/.test-installed: .venv/.installed requirements-test.txt
 	$(BIN)/pip install --quiet --requirement requirements-test.txt
-	$(BIN)/pip install --quiet --no-deps depth-anything-3==0.1.1
+	$(BIN)/pip install --quiet --no-deps --ignore-requires-python depth-anything-3==0.1.1 scipy-stubs
 	touch $@

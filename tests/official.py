@@ -2,6 +2,7 @@
 
 import json
 import os
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -10,6 +11,10 @@ os.environ["DA3_LOG_LEVEL"] = "ERROR"
 
 from depth_anything_3.cfg import create_object, load_config
 from omegaconf import OmegaConf
+
+# It scripts one small function on import, and torch no longer has TorchScript's decorator.
+with patch.object(torch.jit, "script", lambda function: function, create=True):
+    import depth_anything_3.utils.geometry  # noqa: F401
 
 MEAN = torch.tensor([0.485, 0.456, 0.406]).reshape(3, 1, 1)
 DEVIATION = torch.tensor([0.229, 0.224, 0.225]).reshape(3, 1, 1)

@@ -192,7 +192,7 @@ class ScaleMeasurer:
             + rotation_angle(self._mount.correction) ** 2
             * math.exp(-self._wander[2] / MOUNT_DOUBT_S)
         )
-        return mean, max(variance, THREE_VIEWS_SIGMA**2 * (used.sum() == 3))
+        return float(mean), max(variance, THREE_VIEWS_SIGMA**2 * (used.sum() == 3))
 
     def _compare(self, reported: Array, state: State, used: Array) -> Comparison:
         vision, odometry = Motion.of(from_vision(state.poses)[used]), Motion.of(reported[:, used])

@@ -101,7 +101,7 @@ class ThinObstacles:
         kept = order[np.unique(cells[order], return_index=True)[1]]
         self._points, self._weights = points[kept], weights[kept]
         self._hits, self._misses = hits[kept], misses[kept]
-        return cells[kept]
+        return np.take(cells, kept)
 
 
 def _elongated(mask: Array) -> Array:

@@ -133,7 +133,7 @@ class Tracker:
         self._reference_of[self._visible] = self._newest
         self._reference_pixels[self._visible] = self._pixels[self._visible]
         self._ids[self._reference_of <= self._newest - REFERENCES] = -1
-        self._count = self._visible.sum()
+        self._count = int(self._visible.sum())
 
     def _replenish(self, grey: Array) -> None:
         # Corners are found at half size, which is four times cheaper and less fooled by noise.

@@ -22,7 +22,7 @@ ELEVATION_RAD = math.radians(40)
 
 def write_ply(file: Path, cloud: Map, unit: str) -> None:
     columns = [*cloud.points.T, *cloud.colors.T]
-    vertices = np.rec.fromarrays(columns, names="x,y,z,red,green,blue")  # type: ignore[call-overload]
+    vertices = np.rec.fromarrays(columns, names="x,y,z,red,green,blue")
     PlyData([PlyElement.describe(vertices, "vertex")], comments=[f"unit: {unit}"]).write(file)
 
 

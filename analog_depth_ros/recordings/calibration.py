@@ -129,7 +129,7 @@ def body_from_sensor(file: Path) -> Array:
 def read_mask(file: Path) -> Array:
     """uint8: 255 where the picture is used, 0 where it is not."""
     grey = cv2.cvtColor(read_image(file), cv2.COLOR_RGB2GRAY)
-    valid = np.where(grey > (127 if grey.max() > 1 else 0), 255, 0).astype(np.uint8)
+    valid: Array = np.where(grey > (127 if grey.max() > 1 else 0), 255, 0).astype(np.uint8)
     if valid.mean() < 0.2 * 255:
         raise UserError(f"{file} masks over 80% of the picture. Paint black only what must go.")
     return valid

@@ -42,6 +42,7 @@ def salvage(file: Path, copy: Path) -> None:
         stream.seek(28)
         stream.write(bytes(4))  # without a count of pages, SQLite goes by the file's length
     with closing(sqlite3.connect(work)) as source, closing(sqlite3.connect(copy)) as target, target:
+        source.execute("PRAGMA writable_schema = ON")  # or one table past the cut hides them all
         for name, definition in source.execute(
             "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name IN "
             "('schema', 'metadata', 'topics', 'message_definitions', 'messages')"

@@ -138,7 +138,8 @@ def _compressed_depth(form: str, data: bytes) -> Array:
         return values
     gain, offset = np.frombuffer(data, "<f4", count=2, offset=4)  # of quantised inverse depth
     with np.errstate(divide="ignore"):
-        return np.where(values > 0, gain / (values - offset), 0).astype(np.float32)
+        depth: Array = np.where(values > 0, gain / (values - offset), 0)
+    return depth.astype(np.float32)
 
 
 def _planes(message: Any) -> Array:

@@ -31,7 +31,7 @@ class Trajectory(ABC):
     def until(self, stamp_ns: int) -> list[Pose]:
         oldest, end = self._stamps.searchsorted([stamp_ns - LOOK_BACK_NS, stamp_ns + LOOK_AHEAD_NS])
         given = self._given if self._given <= end + 1 else 0  # the recording has looped
-        part, self._given = slice(max(given, oldest - 1), end + 1), end + 1
+        part, self._given = slice(max(given, oldest - 1), end + 1), int(end) + 1
         return self._poses(part)
 
     @abstractmethod

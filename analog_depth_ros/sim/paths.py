@@ -33,7 +33,9 @@ def through(waypoints: Sequence[Waypoint], seed: int = 0) -> Callable[[float], A
         eased = share**3 * (10 - 15 * share + 6 * share**2)
         planned: Array = places[0] + (eased * np.diff(places, axis=0)).sum(0)
         wobble: Array = np.sin(rates * time_s + phases).sum(0) * (0.008, 0.008, 0.005, 0.3)
-        return planned + wobble * min(1.0, max(0.0, 5 * float(planned[2]) - 1))
+        wobble *= min(1.0, max(0.0, 5 * float(planned[2]) - 1))
+        flown: Array = planned + wobble
+        return flown
 
     def pose(time_s: float) -> Array:
         before, now, after = (place(time_s + step) for step in (-0.1, 0, 0.1))

@@ -96,7 +96,7 @@ def field(seed: int, visibility_m: float) -> Scene:
         colours.append(
             random.uniform(110, 200) + random.normal(0, 15, 3)
             if index % 2
-            else np.array([90, 65, 45])
+            else np.array([90.0, 65, 45])
         )
         if not index % 2:
             crown = random.uniform(1.2, 2.8)

@@ -17,9 +17,7 @@ def fitted_mask(valid: Array, size: Size, aspect: float) -> Array:
     own = Size.of(valid)
     if not same_picture(own, size) and not same_aspect(shown_aspect(own), aspect):
         raise UserError(f"the mask is {own}, and the picture is {size}, another shape")
-    return np.where(cv2.resize(valid, size, interpolation=cv2.INTER_AREA) == 255, 255, 0).astype(
-        np.uint8
-    )
+    return cv2.inRange(cv2.resize(valid, size, interpolation=cv2.INTER_AREA), (255,), (255,))
 
 
 def propose_mask(images: Iterable[Array]) -> Array:
@@ -42,7 +40,8 @@ def propose_mask(images: Iterable[Array]) -> Array:
             f"The recording has only {count} different views, and a mask needs {MIN_VIEWS}. "
             "Record a flight that moves and turns."
         )
-    along_x, along_y, mean, square = sums / count
+    means: Array = sums / count
+    along_x, along_y, mean, square = means
     spread = np.sqrt(np.maximum(square - mean * mean, 0))
     lasting = np.hypot(along_x, along_y) > 0.55
     steady = spread < 0.2 * np.median(spread)

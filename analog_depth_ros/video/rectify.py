@@ -122,7 +122,8 @@ class Rectifier:
 
     def place(self, axis: int) -> Array:
         """How far across (0) or down (1) the frame each pixel lies, from 0 to 1."""
-        return (self._source[axis] + 0.5) / self._frame[axis]
+        shares: Array = (self._source[axis] + 0.5) / self._frame[axis]
+        return shares
 
     def nearest(self, image: Array) -> Array:
         """For depth, where a blend of two surfaces lies on neither."""

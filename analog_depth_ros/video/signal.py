@@ -103,7 +103,7 @@ def _incoherent(small: Array, columns: Array, grey: Array) -> Cause | None:
 
 
 def _only_bands(coherence: Array, grey: Array) -> bool:
-    intact = (coherence > MIN_COHERENCE).mean()
+    intact = float((coherence > MIN_COHERENCE).mean())
     return intact >= MIN_INTACT and not _sheared(grey[:-2], grey[2:], MAX_SNOW_SHEAR)
 
 

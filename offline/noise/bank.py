@@ -103,7 +103,7 @@ def _survey(frames: Iterator[Array]) -> tuple[int, bool]:
     scene = np.median(first, 0)
     leaks = [leak(each - scene, scene) for each in chain(first, shrunk)]
     lasting = median_filter(leaks, MIN_FRAMES)  # a torn frame or two comes from the link
-    return len(leaks), lasting.max() > MAX_LEAK
+    return len(leaks), bool(lasting.max() > MAX_LEAK)
 
 
 def _subtract_median(frames: Array) -> None:

@@ -321,7 +321,7 @@ def test_with_a_network_rate_the_frames_that_come_during_a_pass_get_depth_too(pr
 
 
 def test_a_slow_network_gets_metres_and_a_pose_from_the_frames_between_its_passes(probe, tmp_path):
-    """It sees every twentieth frame or so. The oracle knows a frame by a number in its corner."""
+    """It sees every fifteenth frame or so. The oracle knows a frame by a number in its corner."""
     (script := tmp_path / "slow.py").write_text(f"""
 import sys, time
 sys.path.insert(0, {str(ROOT / "tests")!r})
@@ -330,7 +330,7 @@ from helpers import oracle_pipeline, rendered
 engine, views = oracle_pipeline().engine, rendered()[1]
 def upload(image):
     engine.runtime.depth_m = views[round(image[2, 2, 0] / 4)][1].depth_m
-    time.sleep(1)
+    time.sleep(0.75)
 engine.runtime.upload = upload
 depth_node.open_engine = lambda config: engine
 depth_node.main()
