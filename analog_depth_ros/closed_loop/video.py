@@ -65,7 +65,8 @@ def _from_above(scenario: Scenario, moment: Moment, radius_m: float) -> Array:
     turn = rotation_from_vector(np.array([0, 0, moment.heading_rad]))[:2, :2]
     known = np.isfinite(moment.ranges_m)
     ends = pixels(centre_m + moment.ranges_m[known, None] * CLOCKWISE[known] @ turn.T)
-    centre, nose = pixels(np.array([centre_m, centre_m + 2 * radius_m * turn[:, 0]]))
+    nose_m: Array = centre_m + 2 * radius_m * turn[:, 0]
+    centre, nose = pixels(np.array([centre_m, nose_m]))
     for end in ends:
         cv2.line(image, centre, end, KNOWN, 2, cv2.LINE_AA)
     for low, high in zip(scene.low_m[1:], scene.high_m[1:], strict=True):

@@ -195,8 +195,9 @@ class PoseBuffer:
             stamps = np.array(self._stamps[first:])
             after = np.minimum(np.maximum(stamps.searchsorted(stamps_ns), 1), len(stamps) - 1)
             # Past the end, a longer base keeps noise between close samples from being magnified.
-            base = stamps.searchsorted(2 * stamps[-1] - stamps_ns, "right") - 1
-            before = np.maximum(np.minimum(after - 1, base), 0)
+            base: Array = stamps.searchsorted(2 * stamps[-1] - stamps_ns, "right") - 1
+            before: Array = np.minimum(after - 1, base)
+            before = np.maximum(before, 0)
             ends = [self._poses[first + index] for index in (*before.flat, *after.flat)]
         a, b = np.array(ends).reshape(2, *stamps_ns.shape, 4, 4)
         earliest, latest = stamps[0] - MAX_EXTRAPOLATION_NS, stamps[-1] + MAX_EXTRAPOLATION_NS

@@ -61,17 +61,18 @@ class ThinObstacles:
             cv2.boxFilter(sums.reshape(*depth.shape, 3), -1, (5, 7), normalize=False)
         )
         known = count > 0.5
-        remembered = np.where(known, weight / np.maximum(inverse, 1e-6), np.float32(FAR_M))
+        mean_m: Array = weight / inverse.clip(1e-6)
+        remembered: Array = np.where(known, mean_m, np.float32(FAR_M))
         unseen = np.zeros(depth.shape, np.uint8)
         unseen.flat[cells[trusted & (self._misses > 0)]] = 1
 
         thin.flat[cells] = False
         new = pixel_rays(grid)[thin] * np.minimum(depth, remembered)[thin, None]
         self._points = np.concatenate([self._points, new])
-        self._weights = np.append(
-            weights, np.maximum(weight[thin] / np.maximum(count[thin], 1), FIRST_WEIGHT)
-        )
-        self._hits = np.append(self._hits, np.where(known[thin], MIN_HITS, 1))
+        inherited: Array = weight[thin] / count[thin].clip(1)
+        hits: Array = np.where(known[thin], MIN_HITS, 1)
+        self._weights = np.append(weights, inherited.clip(FIRST_WEIGHT))
+        self._hits = np.append(self._hits, hits)
         self._misses = np.append(self._misses, np.zeros(len(new)))
 
         if not known.any():
@@ -87,13 +88,14 @@ class ThinObstacles:
         points[:, 2] = z = np.maximum(points[:, 2], 0.05)
         x, y = np.rint(grid.project(points)).astype(int).T
         inside = (x >= 0) & (x < grid.size.width) & (y >= 0) & (y < grid.size.height)
-        cells = np.where(inside, y * grid.size.width + x, 0)
+        cells: Array = np.where(inside, y * grid.size.width + x, 0)
         seen = cv2.erode(thin_depth, _square(3)).flat[cells]
         ratio, hit = seen / z, seen < FAR_M
         added = (np.linalg.norm(live_from_last[:3, 3]) / z + 1e-3) * (ratio < MAX_RECEDING)
         added *= np.where(ratio > 1, OUTWARD_WEIGHT, 1)
         # What was seen from further off is less precise.
-        weights = self._weights * np.minimum(z / self._points[:, 2], 1) + added
+        nearing: Array = z / self._points[:, 2]
+        weights: Array = self._weights * nearing.clip(max=1) + added
         points *= (1 + added / weights * (ratio.clip(1 / AGREEMENT, AGREEMENT) - 1))[:, None]
         hits, misses = self._hits + hit, np.where(hit, 0, self._misses + 1)
         order = np.flatnonzero(inside & (misses <= MAX_MISSES * (hits >= MIN_HITS)))
@@ -101,7 +103,8 @@ class ThinObstacles:
         kept = order[np.unique(cells[order], return_index=True)[1]]
         self._points, self._weights = points[kept], weights[kept]
         self._hits, self._misses = hits[kept], misses[kept]
-        return np.take(cells, kept)
+        cells = cells[kept]
+        return cells
 
 
 def _elongated(mask: Array) -> Array:

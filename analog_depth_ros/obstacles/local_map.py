@@ -125,7 +125,8 @@ class LocalMap:
         distance = np.sqrt((offset * offset).sum(0))
         ranges = distance - np.sqrt((distance - np.sqrt(x * x + y * y)).clip(0) ** 2 + drift**2)
         width = drift + np.float32(CELL_M / 2) * (index < self._remembered)
-        starts, stops = np.arctan2(*(offset[:, None, None] + PARTS * margin[:, None, None])[::-1])
+        ends: Array = offset[:, None, None] + PARTS * margin[:, None, None]
+        starts, stops = np.arctan2(ends[1], ends[0])
         spans = (stops - starts + math.pi) % math.tau - math.pi
         half_spans = (spans / 2).clip(-MAX_HALF_WIDTH_RAD, MAX_HALF_WIDTH_RAD)
         middles = starts + half_spans - heading_rad

@@ -229,6 +229,8 @@ def for_mavros(ranges_m: Array, limits_m: tuple[float, float], turn_rad: float =
     shift = SECTORS // 2 + 1 + round(turn_rad / SECTOR_RAD)
     ranges = np.roll(ranges_m[::-1], shift).astype(float)
     # PX4 up to 1.15 reads only the even sectors, so they report their odd neighbours too.
-    even, odd = ranges[::2], np.fmin(ranges[1::2], np.roll(ranges[1::2], 1))
+    even, after = ranges[::2], ranges[1::2]
+    before: Array = np.roll(after, 1)
+    odd: Array = np.fmin(before, after)
     ranges[::2] = np.where(odd < np.where(np.isnan(even), NEAR_M, even), odd, even)
     return ranges.clip(limits_m[0] + 0.025, limits_m[1] + 0.015)

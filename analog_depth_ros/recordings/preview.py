@@ -95,7 +95,8 @@ def from_above(ranges_m: Array, side: int, edge_m: float) -> Array:
     """A scan with the body in the middle, heading up, and `edge_m` at the edge."""
     sectors, radii = _polar(side)
     beyond = radii - (ranges_m * (side / 2 / edge_m)).clip(3).astype(np.float32).take(sectors)
-    kinds = np.where(radii < 2, 3, np.where(abs(beyond) < 1.5, 2, beyond < 0))
+    kinds: Array = np.where(abs(beyond) < 1.5, 2, beyond < 0)
+    kinds[radii < 2] = 3
     return np.array([UNKNOWN, FREE, OBSTACLE, BODY], np.uint8).take(kinds, 0)
 
 
