@@ -88,7 +88,7 @@ class ThinObstacles:
         points[:, 2] = z = np.maximum(points[:, 2], 0.05)
         x, y = np.rint(grid.project(points)).astype(int).T
         inside = (x >= 0) & (x < grid.size.width) & (y >= 0) & (y < grid.size.height)
-        cells: Array = np.where(inside, y * grid.size.width + x, 0)
+        cells = np.where(inside, y * grid.size.width + x, 0)
         seen = cv2.erode(thin_depth, _square(3)).flat[cells]
         ratio, hit = seen / z, seen < FAR_M
         added = (np.linalg.norm(live_from_last[:3, 3]) / z + 1e-3) * (ratio < MAX_RECEDING)
@@ -103,8 +103,8 @@ class ThinObstacles:
         kept = order[np.unique(cells[order], return_index=True)[1]]
         self._points, self._weights = points[kept], weights[kept]
         self._hits, self._misses = hits[kept], misses[kept]
-        cells = cells[kept]
-        return cells
+        kept_cells: Array = cells[kept]
+        return kept_cells
 
 
 def _elongated(mask: Array) -> Array:
