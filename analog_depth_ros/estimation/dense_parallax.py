@@ -1,16 +1,18 @@
 """More landmarks, where the tracker has none: on faint texture, and on what is near and fast.
 
-An earlier keyframe is laid over the live picture, pixel by pixel, at the network's depth. That
-undoes most of the parallax and the change of shape, so even faint patches match. What is left of
-their motion measures the network's error. This runs at keyframes; between them, the points are
-moved with the camera.
+A plane sweep: each patch is looked up in an earlier keyframe, at several multiples of the network's
+depth. The network's slant undoes the change of shape, so even faint patches match, and the best
+multiple measures its error. This runs at keyframes; between them, the points move with the camera.
+
+Shapes: F factors, N patches, S samples of a patch.
 """
 
 import cv2
 import numpy as np
 
 from analog_depth_ros.arrays import Array, Size
-from analog_depth_ros.estimation.tracker import WINDOW, Tracks, draw_discs, match
+from analog_depth_ros.estimation.thin_obstacles import FAR_M
+from analog_depth_ros.estimation.tracker import WINDOW, Tracks, draw_discs
 from analog_depth_ros.estimation.visual_odometry import (
     MIN_TRACKS,
     DepthFit,
@@ -21,14 +23,17 @@ from analog_depth_ros.estimation.visual_odometry import (
 )
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.geometry.poses import inverse, rotation_angle
-from analog_depth_ros.geometry.reprojection import reproject
 from analog_depth_ros.video.rectify import sample
 
 POINTS, QUALITY, SPACING = 80, 0.001, 1 / 22  # the last of the picture's width
-BASELINE = 0.03  # in median depths: the newest keyframe that is so far away is used
-SIGMA_PX, MAX_MISS_PX = 1.0, 2.0  # along the line on which depth moves a point, and across it
+BASELINE = 0.015  # in median depths: the newest keyframe that is so far away is used
+FACTORS = np.geomspace(0.5, 2.8, 32, dtype=np.float32)  # of the network's inverse depth
+# An edge that runs along the motion matches anywhere, and must not push a surface away.
+LEAST_FACTOR = 0.8
+SIGMA_PX, MAX_SIGMA = 0.7, 0.25  # of a match, and of the log depth that is worth keeping
+INDEPENDENT_SAMPLES, LEAST_MISMATCH = 10, 0.02  # of a patch; they weigh the lesser matches
+MIN_NEIGHBOURS, REACH, AGREEMENT = 2, 0.2, 0.12  # within picture widths, and a log ratio
 MAX_WIDTH = 400  # a wider picture is halved
-MIN_PARALLAX_PX = 3.0
 MAX_APPROACH = 1.2  # in one step; nearer than that, an error has grown too much
 MIN_FIT, MAX_TURN_RAD = 0.85, 0.2  # the shared corners must fix the pose across the whole picture
 MIN_LIKENESS = 0.6  # the correlation of two patches
@@ -78,35 +83,55 @@ def _measure(
         for each in (tracks, earlier)
     )
     camera = camera.resized(Size.of(live))
-    inverse_depth: Array = 1 / cv2.max(cv2.resize(depth_m, camera.size), 0.05)
-    x, y, _ = reproject(pose, camera, inverse_depth)
-    laid_over = sample(before, x, y)
     pixels = _faint_corners(live, camera.project(own.rays[own.information > 1]))
     if not len(pixels):
         return NONE
-    found, good = match(live, laid_over, pixels, pixels, levels=2)
-    good &= _likeness(live, pixels, laid_over, found) > MIN_LIKENESS
-    there = np.hstack([sample(each, *found.T[:, :, None].copy()) for each in (x, y)])
-    good &= ((there > WINDOW / 2) & (there < np.array(camera.size) - WINDOW / 2)).all(1)
-    if not good.any():
-        return NONE
-    expected = sample(inverse_depth, *pixels[good].T[:, :, None].copy()).ravel()
-    return _triangulated(pixels[good], there[good], pose, camera, expected)
+    u, v = pixels.T[..., None] + PATCH
+    per_m: Array = 1 / sample(cv2.resize(depth_m, camera.size).clip(0.05, FAR_M), u, v)
+    x, y = _swept(pose, camera, u, v, per_m)
+    seen = sample(before, x.reshape(len(x), -1), y.reshape(len(y), -1)).reshape(x.shape)
+    middle = PATCH.shape[2] // 2
+    there = np.stack([x[..., middle], y[..., middle]], -1)
+    factors, variance = _best_match(_likeness(sample(live, u, v), seen), there, camera.size)
+    kept = np.flatnonzero((factors > LEAST_FACTOR) & (variance < MAX_SIGMA**2))
+    kept = kept[_supported(pixels[kept] / camera.size.width, np.log(factors[kept]))]
+    rays = camera.rays(pixels[kept].astype(float))
+    return Landmarks(rays, (factors * per_m[:, middle])[kept], 1 / variance[kept])
 
 
-def _triangulated(
-    pixels: Array, there: Array, pose: Array, camera: Camera, expected: Array
-) -> Landmarks:
-    """The inverse depth at which each ray passes closest to where its patch was found."""
-    rays, seen = camera.rays(pixels.astype(float)), camera.rays(there.astype(float))
-    turned, step = rays @ pose[:3, :3].T, pose[:3, 3]
-    gap, slope = seen[:, :2] * turned[:, 2:] - turned[:, :2], step[:2] - seen[:, :2] * step[2]
-    per_m = (gap * slope).sum(1) / ((slope * slope).sum(1) + 1e-12)
-    miss_px = np.linalg.norm(gap - per_m[:, None] * slope, axis=1) * camera.fx
-    # By the further of the two depths, or noise alone would pass for something near.
-    parallax_px = np.minimum(per_m, expected) * np.linalg.norm(slope, axis=1) * camera.fx
-    kept = (miss_px < MAX_MISS_PX) & (parallax_px > MIN_PARALLAX_PX)
-    return Landmarks(rays[kept], per_m[kept], (parallax_px[kept] / SIGMA_PX) ** 2)
+def _swept(pose: Array, camera: Camera, u: Array, v: Array, per_m: Array) -> tuple[Array, Array]:
+    """Where (N, S) pixels lie in the other view at each factor: columns and rows, (F, N, S)."""
+    turn = (camera.matrix @ pose[:3, :3] @ np.linalg.inv(camera.matrix)).tolist()
+    step, swept = (camera.matrix @ pose[:3, 3]).tolist(), FACTORS[:, None, None] * per_m
+    x, y, z = (a * u + b * v + c + d * swept for (a, b, c), d in zip(turn, step, strict=True))
+    np.maximum(z, 0.05, out=z)
+    return x / z, y / z
+
+
+def _best_match(likeness: Array, there: Array, size: Size) -> tuple[Array, Array]:
+    """From (F, N) and the (F, N, 2) pixels: each patch's factor, and its log's variance or Inf."""
+    logs, patches = np.log(FACTORS), np.arange(likeness.shape[1])
+    spacing, best = float(logs[1] - logs[0]), likeness.argmax(0)
+    around = best.clip(1, len(logs) - 2) + np.array([[-1], [0], [1]]), patches
+    (below, peak, above), (start, pixel, stop) = likeness[around], there[around]
+    shift: Array = (below - above) / np.minimum(2 * (below - 2 * peak + above), -1e-6)
+    found: Array = logs[best] + spacing * shift.clip(-1, 1)  # by a parabola
+    # A second match, or a broad one, leaves the depth open.
+    mismatch: Array = 1 + LEAST_MISMATCH - likeness
+    odds: Array = np.exp(INDEPENDENT_SAMPLES / 2 * (1 - mismatch / mismatch.min(0)))
+    spread = np.average((logs[:, None] - found) ** 2, 0, odds)
+    parallax_px: Array = np.hypot(*(stop - start).T) / (2 * spacing)
+    good = (best == around[0][1]) & (peak > MIN_LIKENESS)
+    good &= ((pixel > PATCH.max()) & (pixel < np.array(size) - 1 - PATCH.max())).all(1)
+    return np.exp(found), np.where(good, spread + (SIGMA_PX / (parallax_px + 1e-6)) ** 2, np.inf)
+
+
+def _supported(places: Array, logs: Array) -> Array:
+    """Among so many factors, noise finds a match too. But its neighbours find other ones."""
+    near = np.linalg.norm(places[:, None] - places, axis=2) < REACH
+    agreeing: Array = near & (abs(logs[:, None] - logs) < AGREEMENT)
+    supported: Array = agreeing.sum(1) > MIN_NEIGHBOURS
+    return supported
 
 
 def _faint_corners(texture: Array, taken: Array) -> Array:
@@ -118,11 +143,9 @@ def _faint_corners(texture: Array, taken: Array) -> Array:
     return np.empty((0, 2), np.float32) if corners is None else 2 * corners.reshape(-1, 2)
 
 
-def _likeness(first: Array, first_at: Array, second: Array, second_at: Array) -> Array:
-    a, b = (
-        sample(image, *(at.T[..., None] + PATCH)).astype(np.float32)
-        for image, at in ((first, first_at), (second, second_at))
-    )
-    a, b = a - a.mean(1, keepdims=True), b - b.mean(1, keepdims=True)
-    likeness: Array = (a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1) + 1e-6)
+def _likeness(patches: Array, seen: Array) -> Array:
+    """The correlations (F, N) of (N, S) with (F, N, S)."""
+    a, b = (each - each.mean(-1, np.float32, keepdims=True) for each in (patches, seen))
+    powers: Array = np.einsum("ns,ns->n", a, a) * np.einsum("fns,fns->fn", b, b)
+    likeness: Array = np.einsum("ns,fns->fn", a, b) / np.sqrt(powers + 1e-6)
     return likeness

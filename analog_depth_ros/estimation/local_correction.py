@@ -1,9 +1,9 @@
 """Corrects the network's shape where parallax has measured the depth.
 
-Model: the network's error of log depth is a Gaussian process. One part depends on its depth alone,
-which bends the whole depth curve. The other is shared by pixels that are close both in the picture
-and in depth, so a correction stays on its own side of an edge. The constants were tuned as
-docs/evaluation.md says.
+Model: the network's error of log depth is a Gaussian process over a pixel's column, row and depth.
+A broad part tilts and bends the whole scene, and so reaches a near floor that has no corners. A
+local part is shared by pixels that are close both in the picture and in depth, so it stays on its
+own side of an edge. The constants were tuned as docs/evaluation.md says.
 """
 
 import math
@@ -17,15 +17,14 @@ from analog_depth_ros.estimation.visual_odometry import DepthFit
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.video.rectify import sample
 
-CURVE_SIGMA, LOCAL_SIGMA = 0.2, 0.15
+# Each part's sigma, and its reach: across and down in picture widths, and in log depth.
+PARTS = (0.2, (1.0, 0.35, 1.0)), (0.1, (0.12, 0.12, 0.3))
 USUAL_ERROR, GAINS = 0.05, (0.25, 4)  # the median error that those are for
-REACH = 0.12  # of the picture's width
-DEPTH_REACH = 0.3  # as a log ratio
 LANDMARK_SIGMA = 0.05  # however good its parallax, a corner may lie on either side of an edge
 # Reflections and dirt on the lens track as far points, and too far is what crashes.
 OUTWARD_DOUBT = 2.0  # times the variance
 AROUND = 6 * np.array([(0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1)])[:, None]  # within its patch
-EDGE = 0.2  # as a log ratio
+EDGE = 0.3  # as a log ratio
 GRID, LEVELS = Size(16, 48), 24
 # Added to inverse depth, so that the horizon is no special case, and far errors count for little.
 HORIZON_PER_M = 0.05
@@ -53,22 +52,16 @@ def correct(depth_m: Array, camera: Camera, fit: DepthFit) -> None:
     typical = max(median(abs(errors)), -np.sort(errors)[len(errors) // 12] / 2.5)
     gain = np.clip(typical / USUAL_ERROR, *GAINS) ** 2
     variance /= gain
-    across, down = pixels.T / np.float32(REACH * camera.size.width)
-    levels = predicted / np.float32(DEPTH_REACH)
-    local = _bell((across[:, None] - across) ** 2 + (down[:, None] - down) ** 2)
-    prior = _kernel(levels, levels) * (CURVE_SIGMA**2 + LOCAL_SIGMA**2 * local)
-    weights = _solve(prior, variance, errors)
-    variance += (
-        variance * weights
-    ) ** 2 / gain  # what the first fit leaves: outliers lose their weight
-    weights = _solve(prior, variance, errors)
+    places = np.vstack([pixels.T / np.float32(camera.size.width), predicted])
+    weights = _fit(places, errors, variance, gain)
 
     # The result is tabled by row, depth and column, and looked up with one remap.
-    columns, rows, depths, map_x, first_row = _table_axes(camera.size)
-    by_depth = _kernel(depths, levels) * weights
-    by_row = (_kernel(rows, down)[:, None] * by_depth).reshape(-1, len(weights))
-    table = LOCAL_SIGMA**2 * by_row @ _kernel(columns, across).T
-    table += np.tile(CURVE_SIGMA**2 * by_depth.sum(1), len(rows))[:, None]
+    *axes, map_x, first_row = _table_axes(camera.size)
+    table = np.zeros((GRID.height * LEVELS, GRID.width), np.float32)
+    for sigma, reaches in PARTS:
+        by_column, by_row, by_depth = map(_kernel, axes, places, reaches)
+        by_both = by_row[:, None] * (sigma**2 * weights * by_depth)
+        table += by_both.reshape(len(table), -1) @ by_column.T
     logs *= (1 - LEVELS) / (FARTHEST - NEAREST)
     logs += first_row
     softened *= sample(cv2.exp(-table), map_x, logs)
@@ -86,15 +79,25 @@ def _own_side(logs: Array, pixels: Array, measured: Array) -> Array:
     return chosen
 
 
-def _solve(prior: Array, variance: Array, errors: Array) -> Array:
-    covariance = prior + np.diag(variance.astype(np.float32))
-    return cv2.solve(covariance, errors.astype(np.float32)[:, None], flags=cv2.DECOMP_CHOLESKY)[
-        1
-    ].ravel()
+def _fit(places: Array, errors: Array, variance: Array, gain: float) -> Array:
+    """The landmarks' weights, from their (3, N) places. Outliers lose theirs in a second fit."""
+    gaps = np.square(places[:, :, None] - places[:, None]).reshape(3, -1)
+    prior = np.zeros((len(errors), len(errors)), np.float32)
+    for sigma, reaches in PARTS:
+        prior += sigma**2 * _bell((np.array(reaches, np.float32) ** -2 @ gaps).reshape(prior.shape))
+
+    column = errors.astype(np.float32)[:, None]
+
+    def solved(variance: Array) -> Array:
+        covariance = prior + np.diag(variance.astype(np.float32))
+        return cv2.solve(covariance, column, flags=cv2.DECOMP_CHOLESKY)[1].ravel()
+
+    residuals = variance * solved(variance)
+    return solved(variance + residuals**2 / gain)
 
 
-def _kernel(a: Array, b: Array) -> Array:
-    return _bell((a[:, None] - b) ** 2)
+def _kernel(a: Array, b: Array, reach: float) -> Array:
+    return _bell(((a[:, None] - b) / reach) ** 2)
 
 
 def _bell(squared_distances: Array) -> Array:
@@ -104,10 +107,9 @@ def _bell(squared_distances: Array) -> Array:
 
 @lru_cache(maxsize=1)
 def _table_axes(size: Size) -> tuple[Array, ...]:
-    reach_px = REACH * size.width
-    columns = np.linspace(0, size.width - 1, GRID.width) / reach_px
-    rows = (np.arange(GRID.height) + 0.5) * size.height / GRID.height / reach_px
-    depths = np.linspace(NEAREST, FARTHEST, LEVELS) / DEPTH_REACH
+    columns = np.linspace(0, size.width - 1, GRID.width) / size.width
+    rows = (np.arange(GRID.height) + 0.5) * size.height / GRID.height / size.width
+    depths = np.linspace(NEAREST, FARTHEST, LEVELS)
     map_x = np.tile(np.linspace(0, GRID.width - 1, size.width), (size.height, 1))
     bands = np.arange(size.height)[:, None] * GRID.height // size.height
     first_row = bands * LEVELS - NEAREST * (LEVELS - 1) / (FARTHEST - NEAREST)

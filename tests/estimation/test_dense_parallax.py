@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from analog_depth_ros.estimation import dense_parallax
 from helpers import fly, oracle_pipeline
@@ -6,8 +7,8 @@ from helpers import fly, oracle_pipeline
 FLOOR = np.s_[130:]
 
 
-def floor_ratio():
-    """The floor is too faint for the tracker, and the network puts it 1.5 times too far."""
+def floor_ratio(factor):
+    """The floor is too faint for the tracker, and the network puts it too far."""
 
     def faint(image):
         image = image.astype(float)
@@ -16,14 +17,15 @@ def floor_ratio():
 
     def too_far(depth_m):
         depth_m = depth_m.copy()
-        depth_m[FLOOR] *= 1.5
+        depth_m[FLOOR] *= factor
         return depth_m
 
     flown = fly(oracle_pipeline(flaws=too_far), seconds=2.5, link=faint)[15:]
     return np.mean([np.nanmedian((each.depth.metres / truth)[150:]) for each, truth in flown])
 
 
-def test_faint_texture_corrects_what_the_tracker_has_no_corners_on(monkeypatch):
-    assert abs(floor_ratio() - 1) < 0.2
+@pytest.mark.parametrize("factor", [1.5, 2.2])
+def test_faint_texture_corrects_what_the_tracker_has_no_corners_on(monkeypatch, factor):
+    assert abs(floor_ratio(factor) - 1) < 0.15
     monkeypatch.setattr(dense_parallax, "MIN_LIKENESS", 2)
-    assert floor_ratio() > 1.4
+    assert floor_ratio(factor) > 0.9 * factor
