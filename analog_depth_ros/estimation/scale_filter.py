@@ -6,6 +6,7 @@ Model: a random walk, whose steps are the drift that visual odometry reports.
 import math
 
 LEAST_SIGMA = 0.025  # what all measurements share, such as an error of the focal length
+INWARD_SURPRISE = 2.0  # in variances; beyond it, the scale so far is taken to be at fault
 
 
 class ScaleFilter:
@@ -44,6 +45,8 @@ class ScaleFilter:
             self._most_wander = self._wander
             return
         surprise = log_scale - self.log_scale
+        if surprise < 0:  # too far is what crashes, so a clear step inward is followed at once
+            self.variance = max(self.variance, surprise**2 / INWARD_SURPRISE - variance)
         # Old evidence cannot add certainty, but it can give back what drift has taken.
         gain = max(
             self.variance / (self.variance + variance / max(share, 1e-3)),

@@ -27,3 +27,12 @@ def test_new_wander_adds_doubt_in_full_and_its_flicker_adds_no_more(scale):
         scale.reconsider(0.01)
         scale.reconsider(0.02)
     assert scale.variance == pytest.approx(before + 0.03)
+
+
+def test_a_clear_step_inward_is_followed_further_than_one_outward():
+    inward, outward = ScaleFilter(), ScaleFilter()
+    for scale, step in ((inward, -0.3), (outward, 0.3)):
+        scale.fuse(0, 0.05, share=1)
+        scale.fuse(step, 0.05, share=0.1)
+    assert inward.log_scale < -0.27
+    assert outward.log_scale < 0.05
