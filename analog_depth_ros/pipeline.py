@@ -142,7 +142,8 @@ class Pipeline:
         # When a longer delay is measured, time stands still until it has caught up.
         self._exposed_ns = max(picture.exposed_ns - self.mount.delay_ns, self._exposed_ns + 1000)
         jumps, pose = self.odometry.jumps, self.odometry.pose(self._exposed_ns)
-        live = Live(picture, tracks, outcome, fit, self._exposed_ns, jumps, pose)
+        mount = self.odometry.body_from_camera
+        live = Live(picture, tracks, outcome, fit, self._exposed_ns, jumps, pose, mount)
         scale = self.scale.update(live)
         result = Result(frame, scale.reason, self.depth.build(live, scale))
         self.pace.hold(result, picture, tracks)

@@ -56,13 +56,13 @@ class DepthBuilder:
         if pose and scale.fit and self._aligned is not None:
             pose = VisionPose(self._aligned, self._odometry.world_frame)
         maps = picture.color, relative, confidence, metres
-        poses = live.pose, pose, live.exposed_ns, self._odometry.body_from_camera
+        poses = live.pose, pose, live.exposed_ns, live.body_from_camera
         return Depth(network.camera, *maps, scale.sigma, *poses, suspect)
 
     def _move(self, live: Live, unit_m: float) -> Array:
         """Follows the camera since the last frame in metres. Gives last_from_live."""
         step = self._vision_step(live.fit, unit_m)
-        mount = self._odometry.body_from_camera[:3, :3]
+        mount = live.body_from_camera[:3, :3]
         delay_ns = live.picture.exposed_ns - live.exposed_ns
         if (
             self._jumps != live.jumps

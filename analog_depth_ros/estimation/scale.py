@@ -56,6 +56,7 @@ class Live(NamedTuple):
     exposed_ns: int  # with the measured delay
     jumps: int  # of odometry, counted before the pose was read
     pose: Array | None  # odometry's world_from_camera then
+    body_from_camera: Array  # that the pose was read with; this frame may yet change it
 
 
 class ScaleEstimator:
