@@ -15,6 +15,7 @@ import numpy as np
 
 from analog_depth_ros.arrays import Array, median
 from analog_depth_ros.estimation.bundle_adjustment import (
+    Problem,
     RotationPrior,
     State,
     adjust,
@@ -46,6 +47,7 @@ ROTATION_LIMIT_SHARE = 0.2  # of the rotation, for a focal length that is off
 DOUBTFUL_RAD = math.radians(1.5)  # from here on, vision is solved again
 THREE_VIEWS_SIGMA = 0.16  # at least: so few hardly show whether odometry wanders
 AS_GOOD = 1.2  # as a ratio of the errors of the tracks
+EXPECTED_TRACK_COST = 0.36  # the mean of log(1 + χ² / 4) with two degrees of freedom
 SMALLEST_JUMP_M, SMALLEST_CONFLICT_M, CLEAR_TRAVEL_M = 0.08, 0.12, 0.1
 MAX_DISAGREEMENT = 0.35  # the trajectories' distance from each other, over their length
 VISION_DISAGREEMENT = 0.08  # so much of it is vision's own
@@ -142,7 +144,9 @@ class ScaleMeasurer:
         prior = _rotation_prior(reported, found, used)
         state, covariance = adjust(trajectory.problem, start, prior)
         found = self._compare(reported, state, used)
-        odometry_m2 = self._odometry_variance(found, stamps[used])
+        unit_m = float(found.weights @ found.scales)
+        vision_m2 = unit_m**2 * _position_variance(trajectory.problem, state, covariance, used)
+        odometry_m2 = self._odometry_variance(found, stamps[used], vision_m2)
         if failure := _path_failure(found, odometry_m2):
             return failure
         mean, variance = self._log_scale(found, state, covariance, used, odometry_m2)
@@ -213,19 +217,26 @@ class ScaleMeasurer:
             vision, odometry, scales, travelled, position_error, rotation_error, turned, weights
         )
 
-    def _odometry_variance(self, found: Comparison, stamps_ns: Array) -> float:
+    def _odometry_variance(self, found: Comparison, stamps_ns: Array, vision_m2: float) -> float:
         """Along one axis in this window: by its error of velocity in all, or as it states."""
         times_s = (stamps_ns - stamps_ns[-1]) / SECOND
         spread = float(times_s.var())
         # Noise from pose to pose averages out over the views, and wander does not.
         noise = min(self._odometry.noise_m(*stamps_ns[[0, -1]]) ** 2, found.position_error / 2)
         explained = VISION_DISAGREEMENT**2 * found.travelled + 2 * POSITION_SIGMA_M**2 + 3 * noise
+        explained += vision_m2  # or a noisy link would pass for wander
         self._wander *= math.exp(times_s[-2] / WANDER_MEMORY_S)
         self._wander -= times_s[-2] * np.array(
             [max(0, found.position_error - explained) / 2, spread, 1]
         )
         stated = self._odometry.position_variance(*stamps_ns[[0, -1]])
         return POSITION_SIGMA_M**2 + noise / len(stamps_ns) + max(self.wander * spread, stated)
+
+
+def _position_variance(problem: Problem, state: State, covariance: Array, used: Array) -> float:
+    """Of the typical view, over the three axes, for tracks as noisy as these have turned out."""
+    assumed = covariance.diagonal()[:-3].reshape(-1, 6)[used[:-1], :3].sum(1).mean()
+    return float(assumed) * (track_error(problem, state) - 1) / EXPECTED_TRACK_COST
 
 
 def _rotation_prior(reported: Array, found: Comparison, used: Array) -> RotationPrior:

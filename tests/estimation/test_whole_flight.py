@@ -23,6 +23,7 @@ from analog_depth_ros.recordings.outputs import FolderOutput
 from analog_depth_ros.recordings.tum import read_trajectory
 from analog_depth_ros.settings import Config
 from analog_depth_ros.sim.flight import Flight, weave
+from analog_depth_ros.sim.noise import Link, Noise
 from analog_depth_ros.sim.paths import through
 from analog_depth_ros.sim.scene import hall, with_pole
 from helpers import (
@@ -114,6 +115,10 @@ def test_an_undeclared_tilt_and_delay_are_measured_and_used(tilt_deg, delay_s):
     assert late_s == pytest.approx(delay_s, abs=0.03)
     assert abs(scale_errors(flown) - 1).max() < 0.12
     assert np.diff([each.depth.exposed_ns for each, _ in flown]).min() > 0
+    for each, _ in flown:  # also in the frame that changes the mount
+        body = each.depth.world_from_camera @ np.linalg.inv(each.depth.body_from_camera)
+        reported = TAKE_OFF_AND_GO((each.depth.exposed_ns - START_NS) / SECOND + delay_s)
+        assert rotation_angle(np.linalg.inv(reported) @ body) < np.radians(1)
     true = TAKE_OFF_AND_GO(3.9) @ mount(tilt_deg, (0, 0, 0))
     error = np.linalg.inv(true) @ result.depth.vision_pose.world_from_camera
     assert rotation_angle(error) < np.radians(3)
@@ -204,6 +209,13 @@ def test_noise_from_pose_to_pose_is_not_taken_for_wander():
     flown = fly(oracle_pipeline(), slow, noisy, 6.0)
     assert set(states(flown)[30:]) == {"metric"}
     assert scale_errors(flown).max() < 1.25
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_noisy_link_is_not_taken_for_wander(seed):
+    pipeline = oracle_pipeline(flaws=Flaws())
+    fly(pipeline, link=Link(Noise(strength=1.3), seed), seconds=5.0)
+    assert pipeline.scale._measurer.wander < 0.005**2
 
 
 def test_a_stated_covariance_widens_the_sigma():
