@@ -109,16 +109,18 @@ def pole_shown(frames, size, found):
 @click.option("--model", default="Intel/dpt-large")
 @click.option("--size", default="", help="Outputs are stored only at the default size.")
 @click.option("--every", default=5, help="Score every nth frame.")
+@click.option("--adapter", "adapters", multiple=True, help="Also score this with the repair.")
 @click.option("--ablate", is_flag=True, help="Also leave out each part of the repair.")
 @click.option("--out", default="runs", type=click.Path(path_type=Path))
-def main(data, name, model, size, every, ablate, out):
+def main(data, name, model, size, every, adapters, ablate, out):
     cv2.setNumThreads(1)
     if not (out / "test" / MANIFEST).exists():
         write_banks(data, out)
-    engine = (
-        open_engine(Config(model=model, size=size))
+    engine, *adapted = (
+        open_engine(Config(model=model, size=size, adapter=adapter))
         if size
-        else stored_engine(model, out / "stored")
+        else stored_engine(model, out / "stored", adapter)
+        for adapter in ("", *adapters)
     )
     size = engine.spec.size
     with open_source(str(data / name), Config()) as source:
@@ -132,12 +134,14 @@ def main(data, name, model, size, every, ablate, out):
         plain, plain_ms = pictures(noisy, size, repaired=False)
         truths = {n: depth for n, depth in depths.items() if n in plain and depth is not None}
         best, before = (abs_rels(engine, each, truths) for each in (clean, plain))
-        arms = {"whole": nullcontext()} | (ABLATIONS if ablate and noise != "none" else {})
-        for arm, change in arms.items():
+        arms = [("whole", nullcontext(), engine)]
+        arms += [(each.spec.adapter, nullcontext(), each) for each in adapted]
+        arms += [(*each, engine) for each in ABLATIONS.items() if ablate and noise != "none"]
+        for arm, change, network in arms:
             with change:
                 found, ms = pictures(noisy, size, repaired=True)
                 pole = pole_shown(noisy, size, found)
-            after = abs_rels(engine, found, truths)
+            after = abs_rels(network, found, truths)
             share = "" if noise == "none" else removed(best, before, after)
             print_row(label, arm, before.mean(), after.mean(), share, pole, f"{ms - plain_ms:.1f}")
 

@@ -33,8 +33,8 @@ class StoredRuntime:
 
 
 @cache
-def stored_engine(model: str, folder: Path) -> Engine:
-    engine = open_engine(Config(model=model))
+def stored_engine(model: str, folder: Path, adapter: str = "") -> Engine:
+    engine = open_engine(Config(model=model, adapter=adapter))
     return Engine(engine.spec, StoredRuntime(engine, folder)) if engine.spec.views == 1 else engine
 
 
