@@ -87,7 +87,8 @@ def _measure(
     if not len(pixels):
         return NONE
     u, v = pixels.T[..., None] + PATCH
-    per_m: Array = 1 / sample(cv2.resize(depth_m, camera.size).clip(0.05, FAR_M), u, v)
+    small_m = cv2.resize(depth_m, camera.size, interpolation=cv2.INTER_NEAREST_EXACT)
+    per_m: Array = 1 / sample(small_m.clip(0.05, FAR_M), u, v)
     x, y = _swept(pose, camera, u, v, per_m)
     seen = sample(before, x.reshape(len(x), -1), y.reshape(len(y), -1)).reshape(x.shape)
     middle = PATCH.shape[2] // 2

@@ -57,14 +57,14 @@ def correct(depth_m: Array, camera: Camera, fit: DepthFit) -> None:
 
     # The result is tabled by row, depth and column, and looked up with one remap.
     *axes, map_x, first_row = _table_axes(camera.size)
-    table = np.zeros((GRID.height * LEVELS, GRID.width), np.float32)
+    table = np.zeros((GRID.height, LEVELS * GRID.width), np.float32)
     for sigma, reaches in PARTS:
         by_column, by_row, by_depth = map(_kernel, axes, places, reaches)
-        by_both = by_row[:, None] * (sigma**2 * weights * by_depth)
-        table += by_both.reshape(len(table), -1) @ by_column.T
+        by_both: Array = by_depth[:, None] * by_column
+        table += (sigma**2 * weights * by_row) @ by_both.reshape(-1, len(weights)).T
     logs *= (1 - LEVELS) / (FARTHEST - NEAREST)
     logs += first_row
-    softened *= sample(cv2.exp(-table), map_x, logs)
+    softened *= sample(cv2.exp(-table).reshape(-1, GRID.width), map_x, logs)
     softened -= HORIZON_PER_M
     with np.errstate(divide="ignore"):
         np.reciprocal(cv2.max(softened, 0.0), out=depth_m)
