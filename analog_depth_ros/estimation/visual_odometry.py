@@ -32,6 +32,8 @@ MIN_OBSERVATIONS = 2
 MAX_KEYFRAMES = 9
 MAX_LOST_FRAMES = 2  # for so long, the tracker may still find its corners again
 ADJUST_EVERY_NS = 0.15 * SECOND  # frames in between add little parallax, and are only located
+# Keyframes go on for a while after the camera comes to rest. They show whether odometry rests too.
+SETTLING_NS, SETTLING_STEP_NS = 3 * SECOND, 0.45 * SECOND
 TRACK_SIGMA_PX, OUTLIER_SIGMAS = 0.6, 5
 DEPTH_SLACK = 0.2  # or fast flight would strike out every near corner that the network misplaces
 FIRST_SHIFT = 0.35  # a room whose far wall is at three times the median depth
@@ -99,6 +101,7 @@ class VisualOdometry:
         self._fit = DepthFit(1.0, self._first_warp, world_from_camera=np.eye(4))
         self._keyframes: list[Keyframe] = []
         self._adjusted_ns = self._lost_frames = 0
+        self._moved_ns = -math.inf
 
     def update(self, picture: Picture, tracks: Tracks, network: Array) -> DepthFit:
         """`network` is the network's inverse depth at the tracks, over the picture's median."""
@@ -164,7 +167,7 @@ class VisualOdometry:
         poses = np.array([each.view_from_live for each in keyframes]) @ inverse(live_from_last)
         poses[:, :3, 3] /= growth
 
-        is_keyframe, trajectory = _is_keyframe(picture, tracks, keyframes), None
+        is_keyframe, trajectory = self._is_keyframe(picture, tracks, keyframes), None
         if is_keyframe or picture.exposed_ns - self._adjusted_ns >= self._adjust_every_ns:
             slots, expected = np.flatnonzero(visible), warp * (1, SLOPE_MEMORY, SLOPE_MEMORY)
             problem = Problem(
@@ -200,6 +203,17 @@ class VisualOdometry:
             unit, warp, landmarks, trajectory, pose, drift * is_keyframe, self._fit.track_run
         )
 
+    def _is_keyframe(self, picture: Picture, tracks: Tracks, keyframes: list[Keyframe]) -> bool:
+        newest, now_ns = keyframes[-1], picture.exposed_ns
+        waited_ns = now_ns - newest.stamp_ns
+        if picture.repeated or (len(keyframes) == MAX_KEYFRAMES and waited_ns < ADJUST_EVERY_NS):
+            return False
+        renewed = tracks.shared_with(newest.tracks).sum() < 0.7 * (tracks.ids >= 0).sum()
+        if renewed or tracks.moved_from(newest.tracks):
+            self._moved_ns = now_ns
+            return True
+        return now_ns - self._moved_ns < SETTLING_NS and waited_ns >= SETTLING_STEP_NS
+
     def _refit(self, network: Array, rays: Array, carried: Array) -> tuple[float, Array]:
         """The factor and the warp that lay the new prediction over the points from before."""
         warp = self._fit.warp
@@ -230,13 +244,6 @@ def located(rays: Array, inverse_depth: Array, seen: Array, tracks: Tracks) -> t
     (pose,), (errors,) = locate(Observations(rays, seen.T[None, :2], precision), inverse_depth)
     parallax = moved(pose, rays, inverse_depth)[0] - moved(pose, rays, 0 * inverse_depth)[0]
     return pose, errors < OUTLIER_SIGMAS**2 + DEPTH_SLACK**2 * (parallax**2).sum(1) * precision[0]
-
-
-def _is_keyframe(picture: Picture, tracks: Tracks, keyframes: list[Keyframe]) -> bool:
-    newest = keyframes[-1]
-    renewed = tracks.shared_with(newest.tracks).sum() < 0.7 * (tracks.ids >= 0).sum()
-    due = len(keyframes) < MAX_KEYFRAMES or picture.exposed_ns - newest.stamp_ns >= ADJUST_EVERY_NS
-    return due and not picture.repeated and bool(renewed or tracks.moved_from(newest.tracks))
 
 
 def _unit(

@@ -183,6 +183,16 @@ def test_a_flight_below_the_origin_is_not_taken_for_ned():
     assert set(states(flown)[10:]) == {"metric"}
 
 
+def straight_up(time_s):
+    return level_pose(z=0.1 + 1.1 * np.sin(np.pi / 2 * np.clip(time_s / 2.5, 0, 1)) ** 2)
+
+
+def test_metres_come_in_a_steady_hover_after_a_take_off_with_an_undeclared_tilt():
+    flown = fly(oracle_pipeline(), straight_up, straight_up, 5.5, tilt_deg=30.0)
+    assert set(states(flown)[-5:]) == {"metric"}
+    assert abs(scale_errors(flown) - 1).max() < 0.1
+
+
 def slow(time_s):
     return level_pose(x=0.3 * time_s)
 
