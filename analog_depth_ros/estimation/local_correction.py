@@ -19,6 +19,7 @@ from analog_depth_ros.video.rectify import sample
 
 # Each part's sigma, and its reach: across and down in picture widths, and in log depth.
 PARTS = (0.2, (1.0, 0.35, 1.0)), (0.1, (0.12, 0.12, 0.3))
+NEIGHBOURHOOD = 0.25, 0.25, 0.6  # a reach too
 USUAL_ERROR, GAINS = 0.05, (0.25, 4)  # the median error that those are for
 LANDMARK_SIGMA = 0.05  # however good its parallax, a corner may lie on either side of an edge
 # Reflections and dirt on the lens track as far points, and too far is what crashes.
@@ -46,14 +47,8 @@ def correct(depth_m: Array, camera: Camera, fit: DepthFit) -> None:
     predicted = -_own_side(logs, pixels, -measured)
     errors = measured - predicted
     variance = (LANDMARK_SIGMA**2 + 2 / information) * np.where(errors > 0, OUTWARD_DOUBT, 1)
-
-    # Between the landmarks, a network is about as far off as at them: much further in noise.
-    # A part that is much too far counts too, however well the rest fits.
-    typical = max(median(abs(errors)), -np.sort(errors)[len(errors) // 12] / 2.5)
-    gain = np.clip(typical / USUAL_ERROR, *GAINS) ** 2
-    variance /= gain
     places = np.vstack([pixels.T / np.float32(camera.size.width), predicted])
-    weights = _fit(places, errors, variance, gain)
+    weights = _fit(places, errors, variance)
 
     # The result is tabled by row, depth and column, and looked up with one remap.
     *axes, map_x, first_row = _table_axes(camera.size)
@@ -79,13 +74,16 @@ def _own_side(logs: Array, pixels: Array, measured: Array) -> Array:
     return chosen
 
 
-def _fit(places: Array, errors: Array, variance: Array, gain: float) -> Array:
+def _fit(places: Array, errors: Array, variance: Array) -> Array:
     """The landmarks' weights, from their (3, N) places. Outliers lose theirs in a second fit."""
     gaps = np.square(places[:, :, None] - places[:, None]).reshape(3, -1)
-    prior = np.zeros((len(errors), len(errors)), np.float32)
-    for sigma, reaches in PARTS:
-        prior += sigma**2 * _bell((np.array(reaches, np.float32) ** -2 @ gaps).reshape(prior.shape))
 
+    def closeness(reaches: tuple[float, ...]) -> Array:
+        return _bell((np.array(reaches, np.float32) ** -2 @ gaps).reshape(len(errors), -1))
+
+    prior = sum(sigma**2 * closeness(reaches) for sigma, reaches in PARTS)
+    gain = _gains(errors, closeness(NEIGHBOURHOOD))
+    variance = variance / gain
     column = errors.astype(np.float32)[:, None]
 
     def solved(variance: Array) -> Array:
@@ -94,6 +92,18 @@ def _fit(places: Array, errors: Array, variance: Array, gain: float) -> Array:
 
     residuals = variance * solved(variance)
     return solved(variance + residuals**2 / gain)
+
+
+def _gains(errors: Array, closeness: Array) -> Array:
+    """Between the landmarks, a network is about as far off as at them: much further in noise.
+
+    A part that is much too far counts too, however well the rest fits, and so do the neighbours.
+    """
+    sizes = abs(errors)
+    typical = max(median(sizes), -np.sort(errors)[len(errors) // 12] / 2.5)
+    nearby: Array = (closeness @ sizes - sizes) / (closeness.sum(1) - 0.5)  # less its own
+    gains: Array = np.clip(np.maximum(typical, nearby) / USUAL_ERROR, *GAINS) ** 2
+    return gains
 
 
 def _kernel(a: Array, b: Array, reach: float) -> Array:
