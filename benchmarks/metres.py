@@ -95,14 +95,15 @@ def measure(folder, engine, fault, network_rate=0):
 @click.command()
 @click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", default="Intel/dpt-large")
+@click.option("--size", default="")
 @click.option("--fault", "faults", type=click.Choice([*FAULTS, "all"]), multiple=True)
 @click.option("--network-rate", default=0.0)
 @click.option("--store", default="runs/stored", type=click.Path(path_type=Path))
-def main(folders, model, faults, network_rate, store):
+def main(folders, model, size, faults, network_rate, store):
     print_row("Folder", "Fault", *HEADS, "")
     for fault in ("none", *(FAULTS if "all" in faults else faults)):
         for folder in folders:
-            engine = stored_engine(model, store)
+            engine = stored_engine(model, store, size=size)
             print_row(folder.name, fault, *measure(folder, engine, fault, network_rate))
 
 

@@ -19,7 +19,6 @@ import numpy as np
 from analog_depth_ros.arrays import Size
 from analog_depth_ros.evaluation.metrics import aligned, errors, scored
 from analog_depth_ros.geometry.alignment import scale_and_shift
-from analog_depth_ros.loading.choose import open_engine
 from analog_depth_ros.reasons import RejectedFrameError
 from analog_depth_ros.recordings.bank import MANIFEST
 from analog_depth_ros.recordings.calibration import open_preprocessor
@@ -107,7 +106,7 @@ def pole_shown(frames, size, found):
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("name")
 @click.option("--model", default="Intel/dpt-large")
-@click.option("--size", default="", help="Outputs are stored only at the default size.")
+@click.option("--size", default="")
 @click.option("--every", default=5, help="Score every nth frame.")
 @click.option("--adapter", "adapters", multiple=True, help="Also score this with the repair.")
 @click.option("--ablate", is_flag=True, help="Also leave out each part of the repair.")
@@ -117,10 +116,7 @@ def main(data, name, model, size, every, adapters, ablate, out):
     if not (out / "test" / MANIFEST).exists():
         write_banks(data, out)
     engine, *adapted = (
-        open_engine(Config(model=model, size=size, adapter=adapter))
-        if size
-        else stored_engine(model, out / "stored", adapter)
-        for adapter in ("", *adapters)
+        stored_engine(model, out / "stored", each, size) for each in ("", *adapters)
     )
     size = engine.spec.size
     with open_source(str(data / name), Config()) as source:

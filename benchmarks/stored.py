@@ -33,8 +33,8 @@ class StoredRuntime:
 
 
 @cache
-def stored_engine(model: str, folder: Path, adapter: str = "") -> Engine:
-    engine = open_engine(Config(model=model, adapter=adapter))
+def stored_engine(model: str, folder: Path, adapter: str = "", size: str = "") -> Engine:
+    engine = open_engine(Config(model=model, adapter=adapter, size=size))
     return Engine(engine.spec, StoredRuntime(engine, folder)) if engine.spec.views == 1 else engine
 
 
