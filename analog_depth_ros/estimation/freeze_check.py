@@ -21,7 +21,7 @@ MISSING_MOTION = 0.06  # radians that the typical corner should have moved, and 
 
 class Sighting(NamedTuple):
     tracks: Tracks
-    world_from_camera: Array
+    world_from_body: Array  # not the camera's, which turns when the mount is measured
     jumps: int  # of odometry
 
 
@@ -34,19 +34,24 @@ class FreezeCheck:
         """Takes in every frame, to know since when the picture has stood still."""
         since, jumps = self._since, self._odometry.jumps
         if not since or since.jumps != jumps or tracks.moved_from(since.tracks):
-            pose = self._odometry.pose(exposed_ns)
-            self._since = None if pose is None else Sighting(tracks, pose, jumps)
+            pose, mount = self._odometry.pose(exposed_ns), self._odometry.body_from_camera
+            self._since = None if pose is None else Sighting(tracks, pose @ inverse(mount), jumps)
 
     def stale(
-        self, pose: Array | None, tracks: Tracks, network: RelativeDepth, metres: DepthFit
+        self,
+        pose: Array | None,
+        mount: Array,
+        tracks: Tracks,
+        network: RelativeDepth,
+        metres: DepthFit,
     ) -> bool:
-        """Of the frame that was watched last. `pose` is odometry's."""
+        """Of the frame that was watched last. `pose` is odometry's, read with that `mount`."""
         if pose is None or not (since := self._since) or since.tracks is tracks:
             return False
         shared = tracks.shared_with(since.tracks)
         if not shared.any():
             return False
-        rays, step = tracks.rays[shared], inverse(pose) @ since.world_from_camera
+        rays, step = tracks.rays[shared], inverse(pose) @ since.world_from_body @ mount
         per_m = (
             network_prior(network.inverse_depth_at(rays), rays, metres.warp) / metres.median_depth
         )

@@ -41,6 +41,7 @@ class Recall(NamedTuple):
 class KeyframeMap:
     def __init__(self) -> None:
         self._keyframes: list[MapKeyframe] = []
+        self._body_from_camera = np.eye(4)  # in the keyframes' poses
 
     def add(self, keyframe: MapKeyframe) -> None:
         """Unless a keyframe of this view is about as good."""
@@ -57,6 +58,15 @@ class KeyframeMap:
     def forget_poses(self) -> None:
         """After a jump of odometry. Only the view in use can still be found without it."""
         self._keyframes = [each._replace(world_from_camera=None) for each in self._keyframes[-1:]]
+
+    def remount(self, body_from_camera: Array) -> None:
+        """Poses come with this mount from now on, so the stored ones follow."""
+        before, self._body_from_camera = self._body_from_camera, body_from_camera
+        if before is not body_from_camera:
+            change = inverse(before) @ body_from_camera
+            for index, keyframe in enumerate(self._keyframes):
+                if (pose := keyframe.world_from_camera) is not None:
+                    self._keyframes[index] = keyframe._replace(world_from_camera=pose @ change)
 
     def recall(
         self, tracks: Tracks, camera: Camera, pose: Array | None, below: float

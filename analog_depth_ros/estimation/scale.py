@@ -87,7 +87,8 @@ class ScaleEstimator:
         if self._metric_focal_px:
             scale = self._from_model(live.network, scale)
         self.freeze_check.watch(live.tracks, live.exposed_ns)
-        if scale.fit and self.freeze_check.stale(live.pose, live.tracks, live.network, scale.fit):
+        view = live.pose, live.body_from_camera, live.tracks, live.network
+        if scale.fit and self.freeze_check.stale(*view, scale.fit):
             return Scale(reason=Reason(Cause.STUCK_PICTURE))
         if scale.fit and live.picture.still_s:
             return Scale(reason=Reason(Cause.STILL_PICTURE, live.picture.still_s))
@@ -120,6 +121,7 @@ class ScaleEstimator:
         return Scale(DepthFit(median_m, np.zeros(3)))
 
     def _from_odometry(self, live: Live) -> Scale:
+        self._map.remount(live.body_from_camera)
         self.follow(live.picture, live.fit)
         fit = self._refinement.applied(live.fit, live.tracks.ids)
         missing = self._odometry.missing(live.exposed_ns)

@@ -193,6 +193,22 @@ def test_metres_come_in_a_steady_hover_after_a_take_off_with_an_undeclared_tilt(
     assert abs(scale_errors(flown) - 1).max() < 0.1
 
 
+def test_a_mount_that_changes_in_a_hover_is_no_motion_of_the_camera():
+    pipeline = oracle_pipeline(Config(camera_tilt_deg=10))
+    step, tilted = pipeline.step, mount(20, (0, 0, 0))
+
+    def remounting(frame):
+        if frame.stamp_ns >= START_NS + 6 * SECOND:
+            pipeline.odometry.body_from_camera = tilted
+        return step(frame)
+
+    pipeline.step = remounting
+    flown = fly(pipeline, straight_up, straight_up, 6.5, tilt_deg=10.0)
+    assert set(states(flown)[-10:]) == {"metric"}
+    stored = [each.world_from_camera for each in pipeline.scale._map._keyframes]
+    assert max(rotation_angle(np.linalg.inv(tilted) @ each) for each in stored) < 0.001
+
+
 def slow(time_s):
     return level_pose(x=0.3 * time_s)
 
