@@ -25,7 +25,7 @@ LANDMARK_SIGMA = 0.05  # however good its parallax, a corner may lie on either s
 # Reflections and dirt on the lens track as far points, and too far is what crashes.
 OUTWARD_DOUBT = 2.0  # times the variance
 AROUND = 6 * np.array([(0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1)])[:, None]  # within its patch
-EDGE = 0.3  # as a log ratio
+EDGE = 0.2  # as a log ratio
 GRID, LEVELS = Size(16, 48), 24
 # Added to inverse depth, so that the horizon is no special case, and far errors count for little.
 HORIZON_PER_M = 0.05
