@@ -2,8 +2,8 @@
 
 A pole has no corners of its own, and a network that places it well from afar lets it recede as it
 comes close, or loses it in a band of snow. So its points are carried along with the camera's
-motion, for as long as the network keeps showing something thin in their place. A point's depth is
-the mean of its sightings along the way, less those that put it much further off.
+motion, for as long as the network keeps showing something thin in their place. A sighting can only
+bring a point nearer: even a small pull outward adds up, frame after frame, as the pole recedes.
 """
 
 from typing import NamedTuple
@@ -21,8 +21,8 @@ LEAST_LENGTH = 1 / 6
 STANDS_OUT = 0.7  # of the depth on both sides
 NEAR_M, FAR_M = 3.0, 1e6  # the second stands for nothing
 MIN_HITS, MAX_MISSES = 3, 5  # frames before a point counts, and before it is given up
-AGREEMENT, MAX_RECEDING, OUTWARD_WEIGHT = 1.25, 1.6, 0.25  # the first limits one sighting's pull
-FIRST_WEIGHT = 0.05  # a sighting weighs as much as the flight since the last one, over its depth
+MAX_PULL = 1.25  # of one sighting, as a factor
+FIRST_WEIGHT = 0.17  # a sighting weighs as much as the flight since the last one, over its depth
 
 
 class Limits(NamedTuple):
@@ -91,12 +91,11 @@ class ThinObstacles:
         cells = np.where(inside, y * grid.size.width + x, 0)
         seen = cv2.erode(thin_depth, _square(3)).flat[cells]
         ratio, hit = seen / z, seen < FAR_M
-        added = (np.linalg.norm(live_from_last[:3, 3]) / z + 1e-3) * (ratio < MAX_RECEDING)
-        added *= np.where(ratio > 1, OUTWARD_WEIGHT, 1)
+        added = (np.linalg.norm(live_from_last[:3, 3]) / z + 1e-3) * (ratio < 1)
         # What was seen from further off is less precise.
         nearing: Array = z / self._points[:, 2]
         weights: Array = self._weights * nearing.clip(max=1) + added
-        points *= (1 + added / weights * (ratio.clip(1 / AGREEMENT, AGREEMENT) - 1))[:, None]
+        points *= (1 + added / weights * (ratio.clip(1 / MAX_PULL, 1) - 1))[:, None]
         hits, misses = self._hits + hit, np.where(hit, 0, self._misses + 1)
         order = np.flatnonzero(inside & (misses <= MAX_MISSES * (hits >= MIN_HITS)))
         order = order[np.argsort(-weights[order])]
