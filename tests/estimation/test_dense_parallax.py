@@ -28,4 +28,4 @@ def floor_ratio(factor):
 def test_faint_texture_corrects_what_the_tracker_has_no_corners_on(monkeypatch, factor):
     assert abs(floor_ratio(factor) - 1) < 0.15
     monkeypatch.setattr(dense_parallax, "MIN_LIKENESS", 2)
-    assert floor_ratio(factor) > 0.9 * factor
+    assert floor_ratio(factor) > factor - 0.1
