@@ -23,6 +23,7 @@ from analog_depth_ros.estimation.visual_odometry import (
 )
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.geometry.poses import inverse, rotation_angle
+from analog_depth_ros.geometry.reprojection import reproject
 from analog_depth_ros.video.rectify import sample
 
 POINTS, QUALITY, SPACING = 80, 0.001, 1 / 22  # the last of the picture's width
@@ -89,7 +90,7 @@ def _measure(
     u, v = pixels.T[..., None] + PATCH
     small_m = cv2.resize(depth_m, camera.size, interpolation=cv2.INTER_NEAREST_EXACT)
     per_m: Array = 1 / sample(small_m.clip(0.05, FAR_M), u, v)
-    x, y = _swept(pose, camera, u, v, per_m)
+    x, y, _ = reproject(pose, camera, FACTORS[:, None, None] * per_m, (u, v))
     seen = sample(before, x.reshape(len(x), -1), y.reshape(len(y), -1)).reshape(x.shape)
     middle = PATCH.shape[2] // 2
     there = np.stack([x[..., middle], y[..., middle]], -1)
@@ -98,15 +99,6 @@ def _measure(
     kept = kept[_supported(pixels[kept] / camera.size.width, np.log(factors[kept]))]
     rays = camera.rays(pixels[kept].astype(float))
     return Landmarks(rays, (factors * per_m[:, middle])[kept], 1 / variance[kept])
-
-
-def _swept(pose: Array, camera: Camera, u: Array, v: Array, per_m: Array) -> tuple[Array, Array]:
-    """Where (N, S) pixels lie in the other view at each factor: columns and rows, (F, N, S)."""
-    turn = (camera.matrix @ pose[:3, :3] @ np.linalg.inv(camera.matrix)).tolist()
-    step, swept = (camera.matrix @ pose[:3, 3]).tolist(), FACTORS[:, None, None] * per_m
-    x, y, z = (a * u + b * v + c + d * swept for (a, b, c), d in zip(turn, step, strict=True))
-    np.maximum(z, 0.05, out=z)
-    return x / z, y / z
 
 
 def _best_match(likeness: Array, there: Array, size: Size) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from analog_depth_ros.estimation.tracker import Tracks, match
 from analog_depth_ros.estimation.visual_odometry import located, moved
 from analog_depth_ros.geometry.camera import Camera
 from analog_depth_ros.geometry.poses import inverse, rotation_angle
+from analog_depth_ros.geometry.reprojection import homography
 
 MAX_KEYFRAMES = 48  # 9 MB; the one that was used longest ago goes
 # Distances between views: the angle in radians, plus twice the baseline over the depth.
@@ -27,7 +28,7 @@ class MapKeyframe(NamedTuple):
     rays: Array  # (P, 3)
     inverse_depth: Array  # (P,) per metre
     sigma: float  # of the scale
-    world_from_camera: Array | None  # from odometry, unless that has jumped since
+    world_from_body: Array | None  # from odometry, unless that has jumped since
 
 
 class Recall(NamedTuple):
@@ -41,11 +42,10 @@ class Recall(NamedTuple):
 class KeyframeMap:
     def __init__(self) -> None:
         self._keyframes: list[MapKeyframe] = []
-        self._body_from_camera = np.eye(4)  # in the keyframes' poses
 
     def add(self, keyframe: MapKeyframe) -> None:
         """Unless a keyframe of this view is about as good."""
-        index, distance = self._nearest(keyframe.world_from_camera)
+        index, distance = self._nearest(keyframe.world_from_body)
         if distance < SAME_VIEW:
             if self._keyframes[index].sigma < 1.2 * keyframe.sigma:
                 return
@@ -57,21 +57,12 @@ class KeyframeMap:
 
     def forget_poses(self) -> None:
         """After a jump of odometry. Only the view in use can still be found without it."""
-        self._keyframes = [each._replace(world_from_camera=None) for each in self._keyframes[-1:]]
-
-    def remount(self, body_from_camera: Array) -> None:
-        """Poses come with this mount from now on, so the stored ones follow."""
-        before, self._body_from_camera = self._body_from_camera, body_from_camera
-        if before is not body_from_camera:
-            change = inverse(before) @ body_from_camera
-            for index, keyframe in enumerate(self._keyframes):
-                if (pose := keyframe.world_from_camera) is not None:
-                    self._keyframes[index] = keyframe._replace(world_from_camera=pose @ change)
+        self._keyframes = [each._replace(world_from_body=None) for each in self._keyframes[-1:]]
 
     def recall(
-        self, tracks: Tracks, camera: Camera, pose: Array | None, below: float
+        self, tracks: Tracks, camera: Camera, pose: Array | None, mount: Array, below: float
     ) -> Recall | None:
-        """`pose` is odometry's. Only a keyframe with a sigma `below` this is tried."""
+        """`pose` is odometry's, of the body. Only a keyframe with a sigma `below` this is tried."""
         if all(each.sigma >= below for each in self._keyframes):
             return None
         index, distance = self._nearest(pose)
@@ -80,8 +71,8 @@ class KeyframeMap:
         guess = np.eye(4)
         if distance < IN_REACH:
             assert pose is not None
-            assert keyframe.world_from_camera is not None
-            guess = inverse(pose) @ keyframe.world_from_camera
+            assert keyframe.world_from_body is not None
+            guess = inverse(pose @ mount) @ keyframe.world_from_body @ mount
         elif np.isfinite(distance):
             return None
         found = _find(keyframe, tracks, camera.resized(Size.of(tracks.texture)), guess)
@@ -97,7 +88,7 @@ class KeyframeMap:
 
 
 def _distance(keyframe: MapKeyframe, pose: Array | None) -> float:
-    if pose is None or (own := keyframe.world_from_camera) is None:
+    if pose is None or (own := keyframe.world_from_body) is None:
         return np.inf
     parallax = float(np.linalg.norm(own[:3, 3] - pose[:3, 3]) * keyframe.inverse_depth.mean())
     return rotation_angle(own[:3, :3].T @ pose[:3, :3]) + 2 * parallax
@@ -105,7 +96,7 @@ def _distance(keyframe: MapKeyframe, pose: Array | None) -> float:
 
 def _find(keyframe: MapKeyframe, tracks: Tracks, camera: Camera, guess: Array) -> Recall | None:
     # The keyframe is turned to the live view first, so that its patches have the right shape.
-    turn = camera.matrix @ guess[:3, :3] @ np.linalg.inv(camera.matrix)
+    turn = homography(guess, camera)
     turned = cv2.warpPerspective(keyframe.texture, turn, camera.size, borderValue=(128,))
     start, expected = (
         camera.project(moved(guess, keyframe.rays, each)[0]).astype(np.float32)

@@ -27,7 +27,7 @@ from analog_depth_ros.estimation.scale_measurement import (
 from analog_depth_ros.estimation.tracker import Tracks
 from analog_depth_ros.estimation.visual_odometry import DepthFit
 from analog_depth_ros.frames import SECOND
-from analog_depth_ros.geometry.poses import upright_from_world
+from analog_depth_ros.geometry.poses import inverse, upright_from_world
 from analog_depth_ros.reasons import NO_REASON, Cause, Reason
 from analog_depth_ros.video.preprocessor import Picture
 
@@ -57,6 +57,11 @@ class Live(NamedTuple):
     jumps: int  # of odometry, counted before the pose was read
     pose: Array | None  # odometry's world_from_camera then
     body_from_camera: Array  # that the pose was read with; this frame may yet change it
+
+    @property
+    def world_from_body(self) -> Array | None:
+        """The pose to store, since the camera's turns when the mount is measured."""
+        return None if self.pose is None else self.pose @ inverse(self.body_from_camera)
 
 
 class ScaleEstimator:
@@ -121,7 +126,6 @@ class ScaleEstimator:
         return Scale(DepthFit(median_m, np.zeros(3)))
 
     def _from_odometry(self, live: Live) -> Scale:
-        self._map.remount(live.body_from_camera)
         self.follow(live.picture, live.fit)
         fit = self._refinement.applied(live.fit, live.tracks.ids)
         missing = self._odometry.missing(live.exposed_ns)
@@ -154,7 +158,7 @@ class ScaleEstimator:
                     live.tracks.texture,
                     *points,
                     self._filter.sigma,
-                    live.pose,
+                    live.world_from_body,
                 )
             )
         return Scale(fit, sigma)
@@ -178,7 +182,8 @@ class ScaleEstimator:
 
     def _recall(self, live: Live, fit: DepthFit) -> None:
         worthwhile = math.sqrt(max(0, self._filter.variance / 1.5 - RECALL_SIGMA**2))
-        if found := self._map.recall(live.tracks, live.network.camera, live.pose, worthwhile):
+        view = live.tracks, live.network.camera, live.world_from_body, live.body_from_camera
+        if found := self._map.recall(*view, worthwhile):
             log_scale = math.log(
                 median(_inverse_depth(live.network, fit, found.rays) / found.inverse_depth)
             )

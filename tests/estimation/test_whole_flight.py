@@ -205,8 +205,9 @@ def test_a_mount_that_changes_in_a_hover_is_no_motion_of_the_camera():
     pipeline.step = remounting
     flown = fly(pipeline, straight_up, straight_up, 6.5, tilt_deg=10.0)
     assert set(states(flown)[-10:]) == {"metric"}
-    stored = [each.world_from_camera for each in pipeline.scale._map._keyframes]
-    assert max(rotation_angle(np.linalg.inv(tilted) @ each) for each in stored) < 0.001
+    assert (
+        max(rotation_angle(each.world_from_body) for each in pipeline.scale._map._keyframes) < 0.001
+    )
 
 
 def slow(time_s):
