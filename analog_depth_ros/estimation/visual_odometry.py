@@ -37,7 +37,7 @@ SETTLING_NS, SETTLING_STEP_NS = 3 * SECOND, 0.45 * SECOND
 TRACK_SIGMA_PX, OUTLIER_SIGMAS = 0.6, 5
 DEPTH_SLACK = 0.2  # or fast flight would strike out every near corner that the network misplaces
 FIRST_SHIFT = 0.35  # a room whose far wall is at three times the median depth
-WARP_SIGMA = np.array([0.2, 0.05, 0.05])
+WARP_SIGMA = np.array([0.2, 0.02, 0.02])
 FIXED_WARP = np.full(3, 1e-6)
 SLOPE_MEMORY = 0.85  # a network's error of slope fades as the view changes
 
