@@ -1,6 +1,5 @@
 """rclpy's messages, by the name of their type."""
 
-import array
 import importlib
 from functools import cache
 from typing import Any
@@ -21,9 +20,13 @@ def _sequences(kind: str) -> set[str]:
 
 
 def make(kind: str, /, **fields: Any) -> Any:
-    for name in _sequences(kind) & fields.keys():
-        if isinstance(values := fields[name], np.ndarray):
-            # rclpy takes an `array.array` as it is, and anything else element by element.
-            fields[name] = array.array(values.dtype.char)
-            fields[name].frombytes(values.view(np.uint8).data)
-    return message_type(kind)(**fields)
+    arrays = {
+        name: fields.pop(name)
+        for name in _sequences(kind) & fields.keys()
+        if isinstance(fields[name], np.ndarray)
+    }
+    message = message_type(kind)(**fields)
+    for name, values in arrays.items():  # the constructor would copy them twice more
+        own = getattr(message, name)
+        own.frombytes(np.ascontiguousarray(values, own.typecode).view(np.uint8).data)
+    return message
