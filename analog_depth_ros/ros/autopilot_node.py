@@ -12,7 +12,7 @@ from analog_depth_ros.recordings.decode import stamp_of
 from analog_depth_ros.recordings.encode import ODOMETRY, SCAN, Messages
 from analog_depth_ros.ros.base import ConfiguredNode
 from analog_depth_ros.ros.inputs import MatchingSubscription
-from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.messages import make
 from analog_depth_ros.settings import Group
 
 UNKNOWN_TWIST = 1e6 * np.eye(6).ravel()  # a covariance, lest a filter believe the zeros
@@ -22,7 +22,7 @@ class AutopilotNode(ConfiguredNode):
     def __init__(self, name: str, *groups: Group) -> None:
         super().__init__(name, "max_age", *groups)
         self.relay = Relay(self.config)
-        self._odometry = self.create_publisher(message_type(ODOMETRY), "odom", 10)
+        self._odometry = self.publisher(ODOMETRY, "odom", 10)
         Messages(make, 0, "").odometry(np.eye(4))  # its slow import would hold up the first poses
         MatchingSubscription(self, ["scan"], [SCAN], self._receive_scan)
 

@@ -5,9 +5,11 @@ from typing import Any
 
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
+from rclpy.publisher import PublisherEventCallbacks
 
 from analog_depth_ros.errors import UserError
 from analog_depth_ros.files.settings import load_config, near_setting, unknown_setting
+from analog_depth_ros.ros.messages import message_type
 from analog_depth_ros.settings import SETTINGS, Group, settings
 
 QUEUE = 2  # reliable, since large best-effort messages get lost; short, since old ones are useless
@@ -32,6 +34,12 @@ class ConfiguredNode(Node):  # type: ignore[misc]
         for item in settings(*groups):
             value = getattr(self.config, item.name)
             self.declare_parameter(item.name, value, _descriptor(item), ignore_override=True)
+
+    def publisher(self, kind: str, topic: str, depth: int = QUEUE) -> Any:
+        """Without rclpy's watchers for mismatched QoS, which the executor polls at every message.
+        The subscriber reports a mismatch too."""
+        no_events = PublisherEventCallbacks(use_default_callbacks=False)
+        return self.create_publisher(message_type(kind), topic, depth, event_callbacks=no_events)
 
     def work(self) -> None:
         self.stopping.wait()

@@ -13,8 +13,8 @@ from analog_depth_ros.recordings.capture import ModeError
 from analog_depth_ros.recordings.encode import CAMERA_INFO, IMAGE, Messages
 from analog_depth_ros.recordings.sources import open_source
 from analog_depth_ros.recordings.trajectory import open_trajectory
-from analog_depth_ros.ros.base import QUEUE, ConfiguredNode
-from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.base import ConfiguredNode
+from analog_depth_ros.ros.messages import make
 from analog_depth_ros.ros.process import run_node
 from analog_depth_ros.settings import CameraNodeConfig, CaptureConfig
 from analog_depth_ros.video.shape import fitted_lens
@@ -32,8 +32,8 @@ class CameraNode(ConfiguredNode):
         self._lenses: dict[tuple[Size, Camera], Camera] = {}
         # A trajectory file's poses are on the recording's clock.
         self._keeps_stamps = open_trajectory(self.config) is not None
-        self._images = self.create_publisher(message_type(IMAGE), "image", QUEUE)
-        self._infos = self.create_publisher(message_type(CAMERA_INFO), "camera_info", QUEUE)
+        self._images = self.publisher(IMAGE, "image")
+        self._infos = self.publisher(CAMERA_INFO, "camera_info")
 
     def work(self) -> None:
         source = Path(self.config.source).expanduser()

@@ -21,7 +21,7 @@ from analog_depth_ros.pipeline import Pipeline, Started
 from analog_depth_ros.recordings.decode import frame_of
 from analog_depth_ros.recordings.encode import COMPRESSED_IMAGE, IMAGE, OUTPUT_TOPICS, Presenter
 from analog_depth_ros.recordings.replay import HOW_TO_GET_METRES, lacks_inputs
-from analog_depth_ros.ros.base import QUEUE, ConfiguredNode
+from analog_depth_ros.ros.base import ConfiguredNode
 from analog_depth_ros.ros.health import Health
 from analog_depth_ros.ros.inputs import (
     CameraInput,
@@ -29,7 +29,7 @@ from analog_depth_ros.ros.inputs import (
     OdometryInput,
     steady_timer,
 )
-from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.messages import make
 from analog_depth_ros.ros.process import run_node
 from analog_depth_ros.ros.timed_window import TimedWindow
 from analog_depth_ros.settings import PIPELINE_GROUPS
@@ -50,8 +50,7 @@ class DepthNode(ConfiguredNode):
         self._tone = ToneMap()
         self._health = Health(image)
         self._outputs = {
-            topic: self.create_publisher(message_type(kind), topic, QUEUE)
-            for topic, kind in OUTPUT_TOPICS.items()
+            topic: self.publisher(kind, topic) for topic, kind in OUTPUT_TOPICS.items()
         }
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         # As with image_transport, remapping `image` also remaps the topics beside it.

@@ -6,6 +6,7 @@ from typing import Any
 
 from rclpy.clock import Clock, ClockType
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import SubscriptionEventCallbacks
 
 from analog_depth_ros.arrays import Array
 from analog_depth_ros.errors import UserError
@@ -76,8 +77,9 @@ class MatchingSubscription:
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
             durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
         )
+        no_events = SubscriptionEventCallbacks(use_default_callbacks=False)  # QoS always matches
         self._subscription = self._node.create_subscription(
-            message_type(kind), topic, self._callback, qos
+            message_type(kind), topic, self._callback, qos, event_callbacks=no_events
         )
 
 

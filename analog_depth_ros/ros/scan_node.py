@@ -14,14 +14,14 @@ from analog_depth_ros.obstacles.sectors import SECTORS
 from analog_depth_ros.reasons import Reason
 from analog_depth_ros.recordings.decode import depth_of, pose_of, stamp_of
 from analog_depth_ros.recordings.encode import CLOUD, GRID, IMAGE, NUMBER, POSE, SCAN, TF, Messages
-from analog_depth_ros.ros.base import QUEUE, ConfiguredNode
+from analog_depth_ros.ros.base import ConfiguredNode
 from analog_depth_ros.ros.inputs import (
     CameraInput,
     MatchingSubscription,
     OdometryInput,
     steady_timer,
 )
-from analog_depth_ros.ros.messages import make, message_type
+from analog_depth_ros.ros.messages import make
 from analog_depth_ros.ros.process import run_node
 from analog_depth_ros.settings import LEVEL_FRAME, PoseConfig, ScanConfig
 
@@ -31,15 +31,15 @@ MAP_PERIOD_S = 0.2
 class ScanNode(ConfiguredNode):
     def __init__(self) -> None:
         super().__init__("scan_node", ScanConfig, PoseConfig, "max_range")
-        self._scans = self.create_publisher(message_type(SCAN), "scan", QUEUE)
+        self._scans = self.publisher(SCAN, "scan")
         if self.config.obstacles:
-            self._obstacles = self.create_publisher(message_type(SCAN), "obstacles", QUEUE)
-        self._points = self.create_publisher(message_type(CLOUD), "map/points", QUEUE)
-        self._grid = self.create_publisher(message_type(GRID), "map/grid", QUEUE)
+            self._obstacles = self.publisher(SCAN, "obstacles")
+        self._points = self.publisher(CLOUD, "map/points")
+        self._grid = self.publisher(GRID, "map/grid")
         self._tf: Any = None
         if self.config.scan_frame == LEVEL_FRAME:  # another one may have a parent already
             with suppress(ModuleNotFoundError):  # without tf2_msgs, nobody listens either
-                self._tf = self.create_publisher(message_type(TF), "/tf", 100)
+                self._tf = self.publisher(TF, "/tf", 100)
         self._info = CameraInput(self, ["depth/camera_info"])
         self._poses = OdometryInput(self)
         self._scanner = Scanner(self.config, self._poses.odometry)
