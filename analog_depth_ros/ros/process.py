@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
@@ -19,7 +18,6 @@ from analog_depth_ros.interrupts import STOP_SIGNALS
 from analog_depth_ros.ros.base import ConfiguredNode
 
 DDS_PROFILE = Path(__file__).with_name("fastdds.xml")
-KEPT_BLOCK_BYTES = 31 << 20  # glibc learns from none over 32 MB
 
 
 class _ToRos(logging.Handler):
@@ -44,9 +42,6 @@ def run_node(kind: Callable[[], ConfiguredNode]) -> None:
             threading.Thread(target=node.stopping.set).start()
         raise KeyboardInterrupt
 
-    # glibc keeps freed blocks up to the largest that it has seen. Without this one, each cloud's
-    # buffers come from the kernel anew, which takes longer than the rest of the frame.
-    np.empty(KEPT_BLOCK_BYTES, np.uint8)
     # The profile lists its own transports, which would undo Humble's ROS_LOCALHOST_ONLY.
     own = {
         "FASTRTPS_DEFAULT_PROFILES_FILE",
