@@ -61,7 +61,8 @@ CASES = {
     "fast-10": Case(10, "fast", camera_hz=90),
 }
 CAMERA = Size(640, 480)
-TURN_S = 1.0
+TURN_S, CALIBRATION_FRAMES = 1.0, 12
+PRECISIONS = {"onnx": "fp32", "int8": "int8"}  # of the backends that run a bundle
 
 
 def ours(case, config):
@@ -146,10 +147,14 @@ def peak_megabytes(on_gpu):
     return int(status["VmHWM"].split()[0]) // 1024
 
 
-def export_ours(config, folder):
+def export_ours(config, precision, folder):
     from analog_depth_ros.export.export import export
 
-    export(config, folder, "fp32")
+    def footage(size):
+        laps = Laps(size, KEYFRAME_RATE_HZ)
+        return np.stack([laps.image(number) for number in range(CALIBRATION_FRAMES)])
+
+    export(config, folder, precision, footage=footage if precision == "int8" else None)
 
 
 def rivals(model, size, cases, backends, out, on_gpu):
@@ -166,11 +171,9 @@ def rivals(model, size, cases, backends, out, on_gpu):
             found[peer] = (theirs, peers.official, model, views, sides), None
         network = {"model": str(model), "size": size, "views": case.views, "mode": case.mode}
         for backend in backends:
-            if backend == "onnx":
-                exports[folder := out / f"{case.mode}-{case.views}"] = (
-                    export_ours,
-                    Config(**network),
-                )
+            if precision := PRECISIONS.get(backend):
+                folder = out / f"{case.mode}-{case.views}-{precision}"
+                exports[folder] = export_ours, Config(**network), precision
                 settings = {"engine": str(folder), "backend": "onnx"}
             else:
                 settings = network | {"backend": "torch", "compile": backend == "compiled"}
@@ -185,7 +188,7 @@ def rivals(model, size, cases, backends, out, on_gpu):
 @click.option("--turns", default=5)
 @click.option("--cases", default=",".join(list(CASES)[:6]), help=f"Of {', '.join(CASES)}.")
 @click.option(
-    "--backends", help="Of onnx, torch and compiled. Unset: onnx, or on a GPU the others."
+    "--backends", help="Of onnx, int8, torch and compiled. Unset: onnx, or on a GPU the others."
 )
 @click.option(
     "--out",
