@@ -27,6 +27,7 @@ VALIDATION_FRAMES = 8
 
 class Attack(Job):
     files = (PATCH,)
+    start_counts = False  # a grey disc would pass for an attack that the model withstands
 
     def __init__(
         self, target: Target, patch: Pyramid, clips: Sequence[Clip], loss: str, outside: bool

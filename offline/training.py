@@ -63,10 +63,12 @@ class History:
     validations: list[tuple[int, float]] = field(default_factory=list)  # step, and lower is better
     seconds: float = 0.0
     loading_seconds: float = 0.0
+    start_counts = True  # the job's, and so not stored
 
     @property
     def best(self) -> tuple[int, float]:
-        return min(self.validations, key=lambda each: each[1])
+        trained = [] if self.start_counts else self.validations[1:]
+        return min(trained or self.validations, key=lambda each: each[1])
 
     def section(self, validated: str) -> Section:
         steps, values = zip(*self.validations, strict=True)
@@ -86,6 +88,7 @@ class Job(nn.Module, ABC):
     frame_count: int  # of the training set
     files: tuple[str, ...] = ()  # what `save` writes
     graphable = False  # whether every call runs the same kernels, with no CPU synchronisation
+    start_counts = True  # whether the untrained state is the result if no later one is better
 
     @abstractmethod
     def sample(self, index: int, seed: int) -> Batch:
@@ -185,6 +188,7 @@ def _train(
     settings = json.loads(json.dumps(settings, default=str))  # as a checkpoint stores them
     checkpoint = Checkpoint(staging.folder / CHECKPOINT, job, optimizer, accelerator, settings)
     history = History() if restart else checkpoint.load()
+    history.start_counts = job.start_counts
     accelerator.wait_for_everyone()  # or a slow process would resume from a new checkpoint
     if history.validations:
         staging.earlier = []  # they are this run's own

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import shutil
@@ -13,6 +14,7 @@ from analog_depth_ros.loading.choose import open_engine
 from analog_depth_ros.models.base import DepthModel, Output
 from analog_depth_ros.settings import Config
 from helpers import SMALL, refuse, succeed
+from offline.attack import Attack
 from offline.cli.main import main
 from offline.datasets.find import open_clips
 from offline.finetune import fit_scale_and_shift
@@ -120,6 +122,14 @@ def test_one_scale_and_shift_is_recovered_despite_sky():
     inverse = (1 / truth - 0.001) / 0.02
     inverse[:50], truth[:50] = 0, np.inf
     assert fit_scale_and_shift(inverse, truth, 500) == pytest.approx((0.02, 0.001), rel=0.02)
+
+
+def test_the_grey_start_never_passes_for_a_trained_patch(tiny_dpt, tmp_path, monkeypatch):
+    ever_weaker = itertools.count()
+    monkeypatch.setattr(Attack, "validate", lambda *_: next(ever_weaker))
+    options = "--model", tiny_dpt, "--size", SMALL, "--steps", 2, "--batch", 1, "--test-frames", 1
+    succeed("attack", "rendered:0", *options, "--out", tmp_path / "out", main=main)
+    assert Patch.load(tmp_path / "out/patch.png").pixels.std() > 0.01
 
 
 def test_an_attack_beats_a_random_patch_and_its_file_scores_the_same(random_da3, tmp_path):
